@@ -1,0 +1,60 @@
+//! Invalidation in constant time and fixed memory.
+//!
+//! Each invalidation takes the next number from a counter and leaves it in the key's slot, or in
+//! the slot for all keys. A lookup notes the counter before it asks storage, and its answer holds
+//! only while neither slot is higher. Keys that share a slot cost each other one extra lookup.
+
+use crate::sync::{AtomicU64, Ordering::SeqCst};
+
+#[derive(Debug, Default)]
+struct Slot {
+    invalidated: AtomicU64,
+    held_until: AtomicU64,
+}
+
+#[derive(Debug)]
+pub(crate) struct Stamps {
+    counter: AtomicU64,
+    all: Slot,
+    slots: Box<[Slot]>,
+}
+
+/// The counter as it stood when a lookup began.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Stamp(u64);
+
+impl Stamps {
+    pub(crate) fn new(slots: usize) -> Self {
+        let slots = (0..slots.next_power_of_two()).map(|_| Slot::default()).collect();
+        Self { counter: AtomicU64::new(0), all: Slot::default(), slots }
+    }
+
+    #[inline]
+    fn slot(&self, key: u64) -> &Slot {
+        &self.slots[key as usize & (self.slots.len() - 1)]
+    }
+
+    /// Begins a lookup, unless its key is held off at `now`.
+    #[inline]
+    pub(crate) fn begin(&self, key: u64, now: u64) -> Option<Stamp> {
+        // The mirror of the order in `invalidate`: a lookup that misses the hold has an old stamp.
+        let stamp = Stamp(self.counter.load(SeqCst));
+        let held_until =
+            self.all.held_until.load(SeqCst).max(self.slot(key).held_until.load(SeqCst));
+        (now >= held_until).then_some(stamp)
+    }
+
+    #[inline]
+    pub(crate) fn holds(&self, key: u64, began: Stamp) -> bool {
+        self.all.invalidated.load(SeqCst) <= began.0
+            && self.slot(key).invalidated.load(SeqCst) <= began.0
+    }
+
+    /// Voids every lookup of `key`, or of all keys, that has begun or begins before `held_until`.
+    pub(crate) fn invalidate(&self, key: Option<u64>, held_until: u64) {
+        let slot = key.map_or(&self.all, |key| self.slot(key));
+        slot.held_until.fetch_max(held_until, SeqCst);
+        let next = self.counter.fetch_add(1, SeqCst) + 1;
+        slot.invalidated.fetch_max(next, SeqCst);
+    }
+}

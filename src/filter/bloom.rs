@@ -1,0 +1,229 @@
+//! A Bloom filter split by key hash into parts that fit a processor's cache.
+//!
+//! One large filter misses the cache on every bit it sets. Here keys wait in a buffer per part and
+//! are set a few thousand at a time. Keys beyond the expected number go to a second tier, which is
+//! sized once their number is known, so no guess can raise the false-positive rate.
+
+use std::hash::{Hash, Hasher};
+use std::io::{self, Read, Write};
+
+use siphasher::sip::SipHasher13;
+
+use super::set::{KeySet, SetBuilder, SetKind};
+use super::wire::{malformed, read_array, read_bytes, read_u64, write_bytes, write_u64};
+use crate::error::{BoxError, ConfigError};
+use crate::key::secret_seed;
+
+const KEYS_PER_PART: u64 = 200_000;
+const MAX_PARTS: u64 = 1 << 16;
+/// A smaller filter would save a few kilobytes and have a less even rate.
+const MIN_KEYS_PER_PART: usize = 16_384;
+/// The share of the false-positive rate that is kept back for the second tier.
+const SECOND_TIER_SHARE: f64 = 0.04;
+/// Buffers may take this share of the filter's size.
+const BUFFER_SHARE: usize = 4;
+const SPILL_CHUNK: usize = 1 << 16;
+const MAX_HASH_FUNCTIONS: u32 = 64;
+
+/// The set behind [`Filter::bloom`](crate::Filter::bloom).
+#[derive(Clone, Copy, Debug)]
+pub struct Bloom {
+    rate: f64,
+}
+
+impl Bloom {
+    pub(crate) const DEFAULT_RATE: f64 = 0.001;
+
+    /// A Bloom filter that lets at most this share of absent keys through.
+    pub fn new(false_positive_rate: f64) -> Result<Self, ConfigError> {
+        let valid = (1e-12..1.0).contains(&false_positive_rate);
+        ConfigError::unless(valid, "false_positive_rate", "must be in 1e-12..1")?;
+        Ok(Self { rate: false_positive_rate })
+    }
+}
+
+impl SetKind for Bloom {
+    fn name(&self) -> &str {
+        "bloom"
+    }
+
+    fn builder(&self, expected: Option<u64>) -> Result<Box<dyn SetBuilder>, BoxError> {
+        let hasher = SipHasher13::new_with_key(&secret_seed().map_err(|error| error.to_string())?);
+        let room = expected.unwrap_or(0).min(MAX_PARTS * KEYS_PER_PART);
+        let first =
+            (room > 0).then(|| TierBuilder::new(room, self.rate * (1.0 - SECOND_TIER_SHARE)));
+        Ok(Box::new(Builder { hasher, rate: self.rate, room, first, spill: Vec::new() }))
+    }
+
+    fn read_from(&self, reader: &mut dyn Read, len: u64) -> io::Result<Box<dyn KeySet>> {
+        let hasher = SipHasher13::new_with_key(&read_array(reader)?);
+        let mut tiers = Vec::new();
+        for _ in 0..read_count(reader, 0..=2)? {
+            let mut parts = Vec::new();
+            for _ in 0..read_count(reader, 1..=MAX_PARTS)? {
+                let part = Part::from_bytes(read_bytes(reader, len)?).map_err(malformed)?;
+                let (bits, functions) = (part.len(), part.number_of_hash_functions());
+                if bits == 0 || functions > MAX_HASH_FUNCTIONS {
+                    return Err(malformed("a part of the filter has an impossible shape"));
+                }
+                parts.push(part);
+            }
+            tiers.push(parts);
+        }
+        Ok(Box::new(Tiers { hasher, tiers }))
+    }
+}
+
+fn read_count(reader: &mut dyn Read, valid: std::ops::RangeInclusive<u64>) -> io::Result<u64> {
+    let count = read_u64(reader)?;
+    valid.contains(&count).then_some(count).ok_or_else(|| malformed("a count is out of range"))
+}
+
+/// A key's seeded hash. It feeds a part's hasher the same bytes on every platform.
+#[derive(Clone, Copy)]
+struct Hashed(u64);
+
+impl Hash for Hashed {
+    #[inline]
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write_u64(self.0.to_le());
+    }
+}
+
+impl Hashed {
+    #[inline]
+    fn part(self, parts: usize) -> usize {
+        ((u128::from(self.0) * parts as u128) >> 64) as usize
+    }
+}
+
+type Part = bloomfilter::Bloom<Hashed>;
+
+/// The secret is in the hash of the key, so the parts need only two seeds that differ.
+const PART_SEED: &[u8; 32] = b"tower-miss-guard bloom part seed";
+
+fn new_part(keys: usize, rate: f64) -> Result<Part, BoxError> {
+    Ok(Part::new_for_fp_rate_with_seed(keys.max(MIN_KEYS_PER_PART), rate, PART_SEED)?)
+}
+
+struct TierBuilder {
+    rate: f64,
+    keys_per_part: usize,
+    buffer_len: usize,
+    buffers: Vec<Vec<Hashed>>,
+    /// Made when a buffer first fills, so that a guess that is far too high costs little.
+    parts: Vec<Option<Part>>,
+}
+
+impl TierBuilder {
+    fn new(keys: u64, rate: f64) -> Self {
+        let parts = keys.div_ceil(KEYS_PER_PART).clamp(1, MAX_PARTS);
+        let keys_per_part = keys.div_ceil(parts) as usize;
+        let part_bytes = Part::compute_bitmap_size(keys_per_part.max(1), rate);
+        Self {
+            rate,
+            keys_per_part,
+            buffer_len: (part_bytes / BUFFER_SHARE / size_of::<Hashed>()).max(1),
+            buffers: vec![Vec::new(); parts as usize],
+            parts: vec![None; parts as usize],
+        }
+    }
+
+    #[inline]
+    fn insert(&mut self, key: Hashed) -> Result<(), BoxError> {
+        let index = key.part(self.parts.len());
+        let buffer = &mut self.buffers[index];
+        if buffer.len() == buffer.capacity() {
+            buffer.reserve_exact((buffer.len() * 8).clamp(1, self.buffer_len - buffer.len()));
+        }
+        buffer.push(key);
+        if buffer.len() == self.buffer_len {
+            self.flush(index, self.keys_per_part)?;
+        }
+        Ok(())
+    }
+
+    fn flush(&mut self, index: usize, keys_if_new: usize) -> Result<(), BoxError> {
+        let part = match &mut self.parts[index] {
+            Some(part) => part,
+            empty => empty.insert(new_part(keys_if_new, self.rate)?),
+        };
+        self.buffers[index].drain(..).for_each(|key| part.set(&key));
+        Ok(())
+    }
+
+    fn finish(mut self) -> Result<Vec<Part>, BoxError> {
+        for index in 0..self.parts.len() {
+            self.flush(index, self.buffers[index].len())?;
+            self.buffers[index] = Vec::new();
+        }
+        Ok(self.parts.into_iter().flatten().collect())
+    }
+}
+
+struct Builder {
+    hasher: SipHasher13,
+    rate: f64,
+    room: u64,
+    first: Option<TierBuilder>,
+    /// In chunks, so that it is never copied to grow and is freed as it is consumed.
+    spill: Vec<Vec<Hashed>>,
+}
+
+impl SetBuilder for Builder {
+    fn insert(&mut self, key: &[u8]) -> Result<(), BoxError> {
+        let key = Hashed(self.hasher.hash(key));
+        if let (Some(first), 1..) = (&mut self.first, self.room) {
+            self.room -= 1;
+            return first.insert(key);
+        }
+        match self.spill.last_mut() {
+            Some(chunk) if chunk.len() < SPILL_CHUNK => chunk.push(key),
+            _ => self.spill.push(vec![key]),
+        }
+        Ok(())
+    }
+
+    fn finish(self: Box<Self>) -> Result<Box<dyn KeySet>, BoxError> {
+        let Self { hasher, mut rate, first, spill, .. } = *self;
+        let mut tiers = Vec::new();
+        if let Some(first) = first {
+            rate *= SECOND_TIER_SHARE;
+            tiers.push(first.finish()?);
+        }
+        if !spill.is_empty() {
+            let mut tier =
+                TierBuilder::new(spill.iter().map(|chunk| chunk.len() as u64).sum(), rate);
+            spill.into_iter().flatten().try_for_each(|key| tier.insert(key))?;
+            tiers.push(tier.finish()?);
+        }
+        Ok(Box::new(Tiers { hasher, tiers }))
+    }
+}
+
+struct Tiers {
+    hasher: SipHasher13,
+    tiers: Vec<Vec<Part>>,
+}
+
+impl KeySet for Tiers {
+    fn contains(&self, key: &[u8]) -> bool {
+        let key = Hashed(self.hasher.hash(key));
+        self.tiers.iter().any(|parts| parts[key.part(parts.len())].check(&key))
+    }
+
+    fn bytes(&self) -> u64 {
+        let parts = self.tiers.iter().flatten();
+        parts.map(|part| (part.as_slice().len() + size_of::<Part>()) as u64).sum()
+    }
+
+    fn write_to(&self, writer: &mut dyn Write) -> io::Result<()> {
+        writer.write_all(&self.hasher.key())?;
+        write_u64(writer, self.tiers.len() as u64)?;
+        for parts in &self.tiers {
+            write_u64(writer, parts.len() as u64)?;
+            parts.iter().try_for_each(|part| write_bytes(writer, part.as_slice()))?;
+        }
+        Ok(())
+    }
+}

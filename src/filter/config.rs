@@ -1,0 +1,272 @@
+//! How a user describes a filter.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::stream::BoxStream;
+use futures::{Stream, StreamExt};
+
+use super::bloom::Bloom;
+use super::increasing::Increasing;
+use super::schedule::{DAY, Schedule};
+use super::set::SetKind;
+use super::snapshot::SnapshotFile;
+use super::source::{Origin, Source};
+use super::{Arrivals, FilterState, Plan};
+use crate::clock::Clock;
+use crate::error::{BoxError, ConfigError};
+use crate::key::{IntegerKey, Key};
+use crate::outcome::Mode;
+
+/// How keys created after a scan become known. There is no default, since a wrong guess would hide
+/// real records.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum NewKeys<K> {
+    /// Every writer calls [`Keyspace::created`](crate::Keyspace::created), writes through the
+    /// layers, or announces on the change feed.
+    Announced,
+    /// Ids come only from a sequence. Those near and above the highest scanned id always reach the
+    /// inner service, so nothing needs announcing.
+    Increasing(Increasing<K>),
+    /// A new key may be answered "not found" until the next rebuild.
+    AtRebuild,
+}
+
+impl<K: IntegerKey> NewKeys<K> {
+    /// [`Increasing`] with its default margin and headroom.
+    pub fn increasing<F, Fut, E>(highest: F) -> Self
+    where
+        F: Fn() -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = Result<Option<K>, E>> + Send + 'static,
+        E: Into<BoxError>,
+    {
+        Self::Increasing(Increasing::new(highest))
+    }
+}
+
+/// The filter of a keyspace, for [`BloomGuardLayer`](crate::BloomGuardLayer) to consult.
+///
+/// ```
+/// use tower_miss_guard::{BoxError, Filter, KeySink, NewKeys};
+///
+/// async fn scan_ids(mut sink: KeySink<u64>) -> Result<(), BoxError> {
+///     sink.push(&1).await;
+///     Ok(())
+/// }
+///
+/// let filter = Filter::bloom(scan_ids, NewKeys::Announced)
+///     .false_positive_rate(0.01)
+///     .expected_keys(400_000_000)
+///     .rebuild_daily_at("04:00", "Europe/Berlin");
+/// ```
+#[must_use]
+pub struct Filter<K> {
+    /// `None` for the Bloom filter, which is made from `rate`.
+    kind: Option<Arc<dyn SetKind>>,
+    rate: Option<f64>,
+    source: Source<K>,
+    new_keys: NewKeys<K>,
+    expected_keys: Option<u64>,
+    schedule: Option<Result<Schedule, ConfigError>>,
+    ticks: Option<BoxStream<'static, ()>>,
+    max_age: Option<Duration>,
+    stall_timeout: Duration,
+    snapshot: Option<PathBuf>,
+    mode: Mode,
+    check_one_in: u64,
+}
+
+impl<K: Key> Filter<K> {
+    /// A Bloom filter: any key type, about 1.8 bytes a key at the default rate.
+    pub fn bloom(source: impl Into<Source<K>>, new_keys: NewKeys<K>) -> Self {
+        Self {
+            kind: None,
+            rate: None,
+            source: source.into(),
+            new_keys,
+            expected_keys: None,
+            schedule: None,
+            ticks: None,
+            max_age: None,
+            stall_timeout: Duration::from_secs(600),
+            snapshot: None,
+            mode: Mode::Enforce,
+            check_one_in: 1000,
+        }
+    }
+
+    /// An exact bitmap for dense integer ids: at most about one bit for each id in their range.
+    /// The scan fails if the ids are too sparse for it.
+    #[cfg(feature = "roaring")]
+    pub fn bitmap(source: impl Into<Source<K>>, new_keys: NewKeys<K>) -> Self
+    where
+        K: IntegerKey,
+    {
+        Self::custom(super::bitmap::Bitmap, source, new_keys)
+    }
+
+    /// A filter over your own kind of set.
+    pub fn custom(kind: impl SetKind, source: impl Into<Source<K>>, new_keys: NewKeys<K>) -> Self {
+        Self { kind: Some(Arc::new(kind)), ..Self::bloom(source, new_keys) }
+    }
+
+    /// The most that a Bloom filter lets through of absent keys. The default is 0.001.
+    pub fn false_positive_rate(self, rate: f64) -> Self {
+        Self { rate: Some(rate), ..self }
+    }
+
+    /// A guess at the number of keys, which lets the first build stream. Each key beyond the guess
+    /// takes 8 bytes until the scan ends. Later builds go by the last count.
+    pub fn expected_keys(self, keys: u64) -> Self {
+        Self { expected_keys: Some(keys), ..self }
+    }
+
+    /// Rebuilds this long after each build. The default is 24 hours.
+    pub fn rebuild_every(self, interval: Duration) -> Self {
+        Self { schedule: Some(Schedule::every(interval)), ..self }
+    }
+
+    /// Rebuilds each day at a local time (`"04:00"`) in an IANA zone (`"Europe/Berlin"`).
+    pub fn rebuild_daily_at(self, time: &str, zone: &str) -> Self {
+        Self { schedule: Some(Schedule::daily(time, zone)), ..self }
+    }
+
+    /// Rebuilds at each item of a stream, in place of the default interval.
+    pub fn rebuild_on(self, ticks: impl Stream + Send + 'static) -> Self {
+        let schedule = self.schedule.or(Some(Ok(Schedule::OnDemand)));
+        Self { ticks: Some(ticks.map(drop).boxed()), schedule, ..self }
+    }
+
+    /// Has no schedule: scans when there is no usable filter, and on
+    /// [`Keyspace::rebuild`](crate::Keyspace::rebuild). For servers that load a nightly snapshot.
+    pub fn rebuild_on_demand(self) -> Self {
+        Self { schedule: Some(Ok(Schedule::OnDemand)), ..self }
+    }
+
+    /// Stops rejecting this long after the scan began. The default is twice the rebuild interval
+    /// plus an hour, 49 hours where there is no interval, and no limit for a fixed list.
+    pub fn max_age(self, max_age: Duration) -> Self {
+        Self { max_age: Some(max_age), ..self }
+    }
+
+    /// Gives a scan up when it yields no key for this long. The default is 10 minutes.
+    pub fn stall_timeout(self, stall_timeout: Duration) -> Self {
+        Self { stall_timeout, ..self }
+    }
+
+    /// Saves each build to this file, and loads the file at start and whenever it is newer.
+    ///
+    /// Under [`NewKeys::Announced`] a loaded filter rejects only if the change feed reaches back to
+    /// it. Otherwise it may lack keys created since, and waits for a scan.
+    pub fn snapshot(self, path: impl Into<PathBuf>) -> Self {
+        Self { snapshot: Some(path.into()), ..self }
+    }
+
+    /// The mode to start in. The default is [`Mode::Enforce`].
+    pub fn mode(self, mode: Mode) -> Self {
+        Self { mode, ..self }
+    }
+
+    /// Checks one rejection in this many against the inner service, at most 10 a second and one at
+    /// a time. The default is 1,000, and 0 checks none.
+    pub fn check_one_in(self, rejections: u64) -> Self {
+        Self { check_one_in: rejections, ..self }
+    }
+
+    fn check(&self, has_feed: bool) -> Result<(), ConfigError> {
+        let unless = ConfigError::unless;
+        unless(
+            self.kind.is_none() || self.rate.is_none(),
+            "false_positive_rate",
+            "only `Filter::bloom` has one",
+        )?;
+        unless(self.max_age != Some(Duration::ZERO), "max_age", "must be longer than zero")?;
+        unless(!self.stall_timeout.is_zero(), "stall_timeout", "must be longer than zero")?;
+        match self.source.origin {
+            Origin::Scan(_) => return Ok(()),
+            Origin::Fixed(_) => {
+                unless(
+                    self.snapshot.is_none(),
+                    "snapshot",
+                    "a fixed list is not saved; use `Source::scan`",
+                )?;
+                unless(
+                    !has_feed,
+                    "feed",
+                    "a fixed list cannot be rebuilt after a gap; use `Source::scan`",
+                )?;
+            }
+            Origin::Snapshot => {
+                unless(
+                    self.snapshot.is_some(),
+                    "snapshot",
+                    "`Source::snapshot_only` needs a path",
+                )?;
+                let complete = has_feed || !matches!(self.new_keys, NewKeys::Announced);
+                unless(
+                    complete,
+                    "feed",
+                    "a snapshot lacks the keys announced since; add a feed or a scan",
+                )?;
+            }
+        }
+        unless(
+            self.schedule.is_none(),
+            "filter",
+            "only a source that scans can have a rebuild schedule",
+        )
+    }
+
+    pub(crate) fn build(
+        self,
+        keyspace: &str,
+        clock: Clock,
+        has_feed: bool,
+    ) -> Result<(FilterState, Plan), ConfigError> {
+        self.check(has_feed)?;
+        let kind = match self.kind {
+            Some(kind) => kind,
+            None => Arc::new(Bloom::new(self.rate.unwrap_or(Bloom::DEFAULT_RATE))?),
+        };
+        let arrivals = match self.new_keys {
+            NewKeys::Announced => Arrivals::Announced,
+            NewKeys::Increasing(ids) => Arrivals::Increasing(ids.sequence),
+            NewKeys::AtRebuild => Arrivals::AtRebuild,
+        };
+        let schedule = self.schedule.unwrap_or(Ok(Schedule::Every(DAY)))?;
+        let (scan, fixed) = match self.source.origin {
+            Origin::Scan(scan) => (Some(scan), None),
+            Origin::Fixed(keys) => (None, Some(keys)),
+            Origin::Snapshot => (None, None),
+        };
+        let default_max_age =
+            if fixed.is_some() { Duration::MAX } else { schedule.default_max_age() };
+        let snapshot = self.snapshot.map(|path| SnapshotFile {
+            path,
+            keyspace: keyspace.into(),
+            key_kind: K::kind(),
+            set_kind: kind.clone(),
+        });
+        let max_age = self.max_age.unwrap_or(default_max_age);
+        let state = FilterState::new(kind, arrivals, max_age, self.mode, self.check_one_in);
+        if let Some(keys) = fixed {
+            state
+                .load_fixed(&keys, clock.now())
+                .map_err(|error| ConfigError::new("filter", error))?;
+        }
+        let Self { ticks, expected_keys, stall_timeout, .. } = self;
+        Ok((state, Plan { scan, schedule, ticks, expected_keys, stall_timeout, snapshot }))
+    }
+}
+
+impl<K> fmt::Debug for Filter<K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Filter")
+            .field("mode", &self.mode)
+            .field("snapshot", &self.snapshot)
+            .finish_non_exhaustive()
+    }
+}

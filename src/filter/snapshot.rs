@@ -1,0 +1,186 @@
+//! A filter as a file. `docs/formats.md` describes the layout.
+
+use std::fs::File;
+use std::io::{self, BufReader, BufWriter, Read, Seek, SeekFrom, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use super::set::{KeySet, SetKind};
+use super::wire::{malformed, read_array, read_bytes, read_u64, write_bytes, write_u64};
+use crate::error::SnapshotError;
+use crate::key::parse_integer;
+
+const MAGIC: &[u8; 8] = b"MISSGRD\n";
+const VERSION: u32 = 1;
+/// Magic, version, the body's length and checksum, and the checksum of those four.
+const PREAMBLE: usize = 8 + 4 + 8 + 4 + 4;
+const MAX_TEXT: u64 = 4096;
+
+/// What a set cannot say of itself.
+#[derive(Clone, Debug)]
+pub(crate) struct Provenance {
+    pub(crate) scan_started: SystemTime,
+    pub(crate) keys: u64,
+    /// The id up to which the scan was complete, under `NewKeys::Increasing`.
+    pub(crate) highest: Option<i128>,
+    /// Where the change feed stood when the scan began.
+    pub(crate) position: Option<String>,
+}
+
+type Restored = (Box<dyn KeySet>, Provenance);
+
+#[derive(Clone)]
+pub(crate) struct SnapshotFile {
+    pub(crate) path: PathBuf,
+    pub(crate) keyspace: String,
+    pub(crate) key_kind: String,
+    pub(crate) set_kind: Arc<dyn SetKind>,
+}
+
+impl SnapshotFile {
+    fn identity(&self) -> [(&'static str, &str); 3] {
+        [
+            ("key type", &self.key_kind),
+            ("keyspace", &self.keyspace),
+            ("set kind", self.set_kind.name()),
+        ]
+    }
+
+    /// Readers see the old file or the new one, never a part.
+    pub(crate) fn save(
+        &self,
+        set: &dyn KeySet,
+        provenance: &Provenance,
+    ) -> Result<(), SnapshotError> {
+        let folder = self.path.parent().filter(|folder| !folder.as_os_str().is_empty());
+        // Readable by its owner only, as the seed in it must stay secret.
+        let mut temporary = tempfile::NamedTempFile::new_in(folder.unwrap_or(Path::new(".")))?;
+        let file = temporary.as_file_mut();
+        file.write_all(&[0; PREAMBLE])?;
+
+        let mut body = BufWriter::new(Summing::new(&mut *file));
+        for (_, text) in self.identity() {
+            write_bytes(&mut body, text.as_bytes())?;
+        }
+        let started = provenance.scan_started.duration_since(UNIX_EPOCH).unwrap_or_default();
+        write_u64(&mut body, started.as_nanos() as u64)?;
+        write_u64(&mut body, provenance.keys)?;
+        let highest = provenance.highest.map(|id| id.to_string());
+        for text in [&highest, &provenance.position] {
+            write_bytes(&mut body, text.as_deref().unwrap_or_default().as_bytes())?;
+        }
+        set.write_to(&mut body)?;
+        let Summing { len, sum, .. } = body.into_inner().map_err(io::IntoInnerError::into_error)?;
+
+        let mut preamble =
+            [MAGIC, &VERSION.to_le_bytes()[..], &len.to_le_bytes(), &sum.finalize().to_le_bytes()]
+                .concat();
+        preamble.extend(crc32fast::hash(&preamble).to_le_bytes());
+        file.rewind()?;
+        file.write_all(&preamble)?;
+        file.sync_all()?;
+        temporary.persist(&self.path).map_err(|failed| failed.error)?;
+        Ok(())
+    }
+
+    /// Loads the file, unless `wanted` turns it down.
+    pub(crate) fn load(
+        &self,
+        wanted: impl FnOnce(&Provenance) -> bool,
+    ) -> Result<Option<Restored>, SnapshotError> {
+        let mut file = BufReader::with_capacity(1 << 16, File::open(&self.path)?);
+        let len = verify(&mut file)?;
+        file.seek(SeekFrom::Start(PREAMBLE as u64))?;
+        let body = &mut file.take(len);
+        let unreadable = |error: io::Error| SnapshotError::Malformed(error.to_string());
+
+        for (what, expected) in self.identity() {
+            let found = read_text(body).map_err(unreadable)?.unwrap_or_default();
+            if found != expected {
+                return Err(SnapshotError::Mismatch { what, expected: expected.into(), found });
+            }
+        }
+        let provenance = read_provenance(body).map_err(unreadable)?;
+        if !wanted(&provenance) {
+            return Ok(None);
+        }
+        let set_len = body.limit();
+        let set = self.set_kind.read_from(body, set_len).map_err(unreadable)?;
+        if body.limit() > 0 {
+            return Err(unreadable(malformed("bytes follow the set")));
+        }
+        Ok(Some((set, provenance)))
+    }
+}
+
+/// Checks the whole file before any of it is believed, and returns the body's length.
+fn verify(file: &mut dyn Read) -> Result<u64, SnapshotError> {
+    let mut preamble = Vec::new();
+    file.take(PREAMBLE as u64).read_to_end(&mut preamble)?;
+    if !preamble.iter().zip(MAGIC).all(|(found, magic)| found == magic) {
+        return Err(SnapshotError::NotASnapshot);
+    }
+    if preamble.len() < PREAMBLE {
+        return Err(SnapshotError::Truncated);
+    }
+    let (checked, sum) = preamble.split_at(PREAMBLE - 4);
+    if crc32fast::hash(checked).to_le_bytes() != sum {
+        return Err(SnapshotError::Checksum);
+    }
+    let fields = &mut &checked[MAGIC.len()..];
+    let version = u32::from_le_bytes(read_array(fields)?);
+    if version != VERSION {
+        return Err(SnapshotError::Version(version));
+    }
+    let (len, sum) = (read_u64(fields)?, u32::from_le_bytes(read_array(fields)?));
+    let mut body = Summing::new(io::sink());
+    io::copy(file, &mut body)?;
+    if body.len < len {
+        return Err(SnapshotError::Truncated);
+    }
+    if body.len > len || body.sum.finalize() != sum {
+        return Err(SnapshotError::Checksum);
+    }
+    Ok(len)
+}
+
+fn read_text(body: &mut dyn Read) -> io::Result<Option<String>> {
+    let text =
+        String::from_utf8(read_bytes(body, MAX_TEXT)?).map_err(|_| malformed("not UTF-8"))?;
+    Ok(Some(text).filter(|text| !text.is_empty()))
+}
+
+fn read_provenance(body: &mut dyn Read) -> io::Result<Provenance> {
+    Ok(Provenance {
+        scan_started: UNIX_EPOCH + Duration::from_nanos(read_u64(body)?),
+        keys: read_u64(body)?,
+        highest: read_text(body)?.and_then(|id| parse_integer(id.as_bytes())),
+        position: read_text(body)?,
+    })
+}
+
+struct Summing<W> {
+    inner: W,
+    len: u64,
+    sum: crc32fast::Hasher,
+}
+
+impl<W> Summing<W> {
+    fn new(inner: W) -> Self {
+        Self { inner, len: 0, sum: crc32fast::Hasher::new() }
+    }
+}
+
+impl<W: Write> Write for Summing<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let written = self.inner.write(bytes)?;
+        self.len += written as u64;
+        self.sum.update(&bytes[..written]);
+        Ok(written)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.inner.flush()
+    }
+}

@@ -1,0 +1,222 @@
+//! Where a filter's keys come from.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::mem;
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use futures::future::BoxFuture;
+use futures::{FutureExt, Stream, StreamExt, TryFutureExt};
+use tokio::sync::{mpsc, oneshot};
+
+use crate::error::BoxError;
+use crate::key::{Key, KeyBytes};
+
+const BATCH_KEYS: usize = 32 * 1024;
+const BATCH_BYTES: usize = 512 * 1024;
+
+pub(crate) type Scan = Box<dyn Fn(Pipe) -> BoxFuture<'static, Result<(), BoxError>> + Send + Sync>;
+
+pub(crate) enum Origin {
+    Scan(Scan),
+    Fixed(Batch),
+    Snapshot,
+}
+
+/// All the keys that exist. A closure that takes a [`KeySink`] converts into one.
+pub struct Source<K> {
+    pub(super) origin: Origin,
+    key: PhantomData<fn(K) -> K>,
+}
+
+impl<K: Key> Source<K> {
+    fn new(origin: Origin) -> Self {
+        Self { origin, key: PhantomData }
+    }
+
+    /// Runs `scan` for each build. It pushes every key, and returns `Ok` only if it saw them all.
+    ///
+    /// The future can own a pool and borrow from it, as a `sqlx` row stream needs.
+    ///
+    /// ```
+    /// use tower_miss_guard::{BoxError, Source};
+    ///
+    /// let ids = Source::<u64>::scan(|mut sink| async move {
+    ///     for id in 1..=1000 {
+    ///         sink.push(&id).await;
+    ///     }
+    ///     Ok::<_, BoxError>(())
+    /// });
+    /// ```
+    pub fn scan<F, Fut, E>(scan: F) -> Self
+    where
+        F: Fn(KeySink<K>) -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = Result<(), E>> + Send + 'static,
+        E: Into<BoxError>,
+    {
+        Self::new(Origin::Scan(Box::new(move |pipe| {
+            let scan = scan(KeySink { pipe, key: PhantomData });
+            scan.map_err(|error| error.into()).boxed()
+        })))
+    }
+
+    /// Reads a new stream to its end for each build.
+    pub fn stream<F, S, E>(open: F) -> Self
+    where
+        F: Fn() -> S + Send + Sync + 'static,
+        S: Stream<Item = Result<K, E>> + Send + 'static,
+        E: Into<BoxError>,
+    {
+        Self::scan(move |mut sink| {
+            let keys = open().map(|key| key.map_err(Into::into));
+            async move {
+                let mut keys = pin!(keys);
+                while let Some(key) = keys.next().await {
+                    sink.push(&key?).await;
+                }
+                Ok::<_, BoxError>(())
+            }
+        })
+    }
+
+    /// A fixed list. The filter is built before `start` returns, and is never rebuilt.
+    pub fn keys(keys: impl IntoIterator<Item = K>) -> Self {
+        let mut batch = Batch::default();
+        keys.into_iter().for_each(|key| batch.push(&key));
+        Self::new(Origin::Fixed(batch))
+    }
+
+    /// No scan: the filter is whatever another process saves at
+    /// [`Filter::snapshot`](crate::Filter::snapshot).
+    pub fn snapshot_only() -> Self {
+        Self::new(Origin::Snapshot)
+    }
+}
+
+impl<K, F, Fut, E> From<F> for Source<K>
+where
+    K: Key,
+    F: Fn(KeySink<K>) -> Fut + Send + Sync + 'static,
+    Fut: Future<Output = Result<(), E>> + Send + 'static,
+    E: Into<BoxError>,
+{
+    fn from(scan: F) -> Self {
+        Self::scan(scan)
+    }
+}
+
+impl<K> fmt::Debug for Source<K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Source").finish_non_exhaustive()
+    }
+}
+
+/// Takes the keys of one scan. It must be dropped by the time the scan returns.
+pub struct KeySink<K> {
+    pipe: Pipe,
+    key: PhantomData<fn(K) -> K>,
+}
+
+impl<K: Key> KeySink<K> {
+    /// Adds a key, and waits if the filter's builder is behind.
+    #[inline]
+    pub async fn push(&mut self, key: &K) {
+        if self.pipe.push(key) {
+            // Reserving first loses no keys if this future is dropped.
+            let room = self.pipe.full.reserve().await;
+            let batch = self.pipe.batch.take();
+            if let Ok(room) = room {
+                room.send(batch);
+            }
+            tokio::task::yield_now().await;
+        }
+    }
+
+    /// [`push`](Self::push) for a synchronous driver inside `spawn_blocking`.
+    ///
+    /// # Panics
+    ///
+    /// If it is called from async code.
+    pub fn push_blocking(&mut self, key: &K) {
+        if self.pipe.push(key) {
+            // Fails only when the scan has been given up, and then the keys are not wanted.
+            let _ = self.pipe.full.blocking_send(self.pipe.batch.take());
+        }
+    }
+}
+
+impl<K> fmt::Debug for KeySink<K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("KeySink").field("keys", &self.pipe.pushed).finish()
+    }
+}
+
+/// Encoded keys, back to back.
+#[derive(Default)]
+pub(crate) struct Batch {
+    bytes: KeyBytes,
+    ends: Vec<usize>,
+}
+
+impl Batch {
+    #[inline]
+    fn push(&mut self, key: &impl Key) {
+        key.encode(&mut self.bytes);
+        self.ends.push(self.bytes.0.len());
+    }
+
+    fn take(&mut self) -> Self {
+        let mut next = Self::default();
+        next.bytes.0.reserve_exact(self.bytes.0.len());
+        next.ends.reserve_exact(self.ends.len());
+        mem::replace(self, next)
+    }
+
+    pub(super) fn keys(&self) -> impl ExactSizeIterator<Item = &[u8]> {
+        let (bytes, mut start) = (self.bytes.0.as_slice(), 0);
+        self.ends.iter().map(move |&end| &bytes[mem::replace(&mut start, end)..end])
+    }
+}
+
+/// The untyped end of a [`KeySink`].
+pub(crate) struct Pipe {
+    batch: Batch,
+    pushed: u64,
+    progress: Arc<AtomicU64>,
+    full: mpsc::Sender<Batch>,
+    last: Option<oneshot::Sender<Batch>>,
+}
+
+impl Pipe {
+    /// Full batches arrive on the channel, and the rest when the pipe is dropped.
+    pub(super) fn new(
+        progress: Arc<AtomicU64>,
+    ) -> (Self, mpsc::Receiver<Batch>, oneshot::Receiver<Batch>) {
+        let (full, batches) = mpsc::channel(2);
+        let (last, rest) = oneshot::channel();
+        (
+            Self { batch: Batch::default(), pushed: 0, progress, full, last: Some(last) },
+            batches,
+            rest,
+        )
+    }
+
+    /// Whether the batch is now full.
+    #[inline]
+    fn push(&mut self, key: &impl Key) -> bool {
+        self.batch.push(key);
+        self.pushed += 1;
+        self.progress.store(self.pushed, Relaxed);
+        self.batch.ends.len() >= BATCH_KEYS || self.batch.bytes.0.len() >= BATCH_BYTES
+    }
+}
+
+impl Drop for Pipe {
+    fn drop(&mut self) {
+        if let Some(last) = self.last.take().filter(|_| !std::thread::panicking()) {
+            let _ = last.send(mem::take(&mut self.batch));
+        }
+    }
+}

@@ -1,0 +1,40 @@
+//! The one message of a unary request.
+
+use std::borrow::Cow;
+use std::io::Read;
+
+use flate2::bufread::GzDecoder;
+use http::HeaderMap;
+
+/// A flag for compression, and a big-endian length.
+pub(super) const PREFIX: usize = 5;
+
+/// `None` unless the body is exactly one message that is at most `cap` bytes once decompressed.
+pub(super) fn message<'a>(
+    body: &'a [u8],
+    headers: &HeaderMap,
+    cap: usize,
+) -> Option<Cow<'a, [u8]>> {
+    let (&[compressed, len @ ..], payload) = body.split_first_chunk::<PREFIX>()?;
+    if usize::try_from(u32::from_be_bytes(len)) != Ok(payload.len()) {
+        return None;
+    }
+    let encoding = headers.get("grpc-encoding").map(http::HeaderValue::as_bytes);
+    match (compressed, encoding) {
+        (0, _) => Some(Cow::Borrowed(payload)),
+        (1, Some(b"gzip")) => {
+            let (mut decoder, mut message) = (GzDecoder::new(payload), Vec::new());
+            decoder.by_ref().take((cap as u64).saturating_add(1)).read_to_end(&mut message).ok()?;
+            // Servers differ on whether a second gzip member is part of the message.
+            (message.len() <= cap && decoder.into_inner().is_empty()).then_some(Cow::Owned(message))
+        }
+        _ => None,
+    }
+}
+
+/// Other codecs, and grpc-web's framing, would be misread as protobuf.
+pub(super) fn is_protobuf(headers: &HeaderMap) -> bool {
+    let content_type = headers.get(http::header::CONTENT_TYPE);
+    content_type
+        .is_some_and(|value| value == "application/grpc" || value == "application/grpc+proto")
+}

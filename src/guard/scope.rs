@@ -1,0 +1,85 @@
+//! How the layers of one call talk to each other, whatever the protocol.
+//!
+//! An inner layer runs within an outer one's `poll`, on the same thread, so a thread-local that is
+//! set for the length of that poll belongs to one call.
+
+use std::cell::Cell;
+use std::ptr;
+use std::thread::LocalKey;
+
+use crate::key::Digest;
+use crate::keyspace::core::Core;
+use crate::outcome::Outcome;
+
+/// What the layers beneath have said of the call that a `HitRate` is polling.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Note {
+    keyspace: usize,
+    pub(crate) outcome: Option<Outcome>,
+}
+
+thread_local! {
+    static NOTE: Cell<Note> = const { Cell::new(Note { keyspace: 0, outcome: None }) };
+    /// The write that an outer guard will announce.
+    static WRITE: Cell<Option<Digest>> = const { Cell::new(None) };
+}
+
+#[inline]
+fn within<T: Copy, R>(
+    cell: &'static LocalKey<Cell<T>>,
+    value: &mut T,
+    work: impl FnOnce() -> R,
+) -> R {
+    struct Restore<'a, T: Copy + 'static>(&'static LocalKey<Cell<T>>, T, &'a mut T);
+
+    impl<T: Copy> Drop for Restore<'_, T> {
+        #[inline]
+        fn drop(&mut self) {
+            *self.2 = self.0.replace(self.1);
+        }
+    }
+
+    let _restore = Restore(cell, cell.replace(*value), value);
+    work()
+}
+
+#[inline]
+pub(crate) fn identity(core: &Core) -> usize {
+    ptr::from_ref(core).addr()
+}
+
+impl Note {
+    #[inline]
+    pub(crate) fn new(core: &Core) -> Self {
+        Self { keyspace: identity(core), outcome: None }
+    }
+
+    #[inline]
+    pub(crate) fn listen<R>(&mut self, work: impl FnOnce() -> R) -> R {
+        within(&NOTE, self, work)
+    }
+}
+
+/// Says that a guard of this keyspace answered.
+#[inline]
+pub(crate) fn note_absorbed(keyspace: usize, outcome: Outcome) {
+    if NOTE.get().keyspace == keyspace {
+        NOTE.set(Note { keyspace, outcome: Some(outcome) });
+    }
+}
+
+/// Tells [`HitRateLayer`](crate::HitRateLayer) that the application's own cache answered this call.
+///
+/// Call it from the handler's own task, not from one that it spawns. It does nothing elsewhere. An
+/// HTTP or gRPC handler can put [`Outcome::CacheHit`] in its response's extensions instead.
+pub fn note_cache_hit() {
+    NOTE.set(Note { outcome: Some(Outcome::CacheHit), ..NOTE.get() });
+}
+
+pub(super) fn announcing<R>(write: Digest, work: impl FnOnce() -> R) -> R {
+    within(&WRITE, &mut Some(write), work)
+}
+
+pub(super) fn is_announced(write: Digest) -> bool {
+    WRITE.get() == Some(write)
+}

@@ -1,0 +1,132 @@
+//! How a user describes an HTTP lookup.
+
+use std::fmt;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::{HeaderMap, Request, Response, StatusCode};
+
+use super::callers::{Callers, caller_options};
+use super::locate::{ByRequest, Locate};
+use super::url::UrlPath;
+use crate::key::Key;
+
+type AbsenceTest = dyn Fn(StatusCode, &HeaderMap) -> bool + Send + Sync;
+type MakeAnswer<K> = dyn Fn(K) -> Option<Response<Bytes>> + Send + Sync;
+
+/// Reads the key with a closure, which returns `None` for requests that are not its business.
+///
+/// Parse as the handler does: if the handler takes `007` for 7, so must the closure.
+///
+/// ```
+/// use tower_miss_guard::http::by_request;
+///
+/// let by_id = by_request(|request| request.uri().path().strip_prefix("/users/")?.parse::<u64>().ok())
+///     .existence_is_public();
+/// ```
+pub fn by_request<K, F>(key_of: F) -> HttpLookup<K>
+where
+    K: Key,
+    F: Fn(&Request<()>) -> Option<K> + Send + Sync + 'static,
+{
+    HttpLookup::new(ByRequest(key_of))
+}
+
+/// A lookup for HTTP. See the [module](crate::http) for its rules.
+#[must_use]
+pub struct HttpLookup<K> {
+    pub(super) locate: Arc<dyn Locate<K>>,
+    pub(super) callers: Callers,
+    pub(super) is_absent: Option<Arc<AbsenceTest>>,
+    pub(crate) not_found: Option<Arc<MakeAnswer<K>>>,
+    pub(super) declared_query: Vec<String>,
+    pub(super) read_only_posts: Vec<String>,
+    pub(super) writes_anywhere: bool,
+    pub(super) max_body: usize,
+}
+
+impl<K: Key> HttpLookup<K> {
+    pub(crate) fn new(locate: impl Locate<K>) -> Self {
+        Self {
+            locate: Arc::new(locate),
+            callers: Callers::default(),
+            is_absent: None,
+            not_found: None,
+            declared_query: Vec::new(),
+            read_only_posts: Vec::new(),
+            writes_anywhere: false,
+            max_body: 8 * 1024,
+        }
+    }
+
+    caller_options!();
+
+    /// Keeps entries apart by this query parameter under
+    /// [`same_for_all_callers`](Self::same_for_all_callers), which otherwise ignores the query of a
+    /// typed key.
+    pub fn vary_by_query(mut self, name: impl Into<String>) -> Self {
+        self.declared_query.push(name.into());
+        self
+    }
+
+    /// Says which responses mean absent, in place of 404 and 410. A handler can also mark one with
+    /// [`Absent`](super::Absent).
+    pub fn absent_when(
+        self,
+        test: impl Fn(StatusCode, &HeaderMap) -> bool + Send + Sync + 'static,
+    ) -> Self {
+        Self { is_absent: Some(Arc::new(test)), ..self }
+    }
+
+    /// The response for a key that the filter rejects, in place of an empty 404. Make it look as
+    /// the handler's own does, status included.
+    pub fn not_found_response<B: Into<Bytes>>(
+        self,
+        make: impl Fn(K) -> Response<B> + Send + Sync + 'static,
+    ) -> Self {
+        Self { not_found: Some(Arc::new(move |key| Some(make(key).map(Into::into)))), ..self }
+    }
+
+    /// Declares that a POST to this exact path, or axum route, creates nothing.
+    pub fn read_only_post(mut self, path: impl Into<String>) -> Self {
+        self.read_only_posts.push(path.into());
+        self
+    }
+
+    /// The longest body that is remembered. A longer one streams through. The default is 8 KiB.
+    pub fn max_body_bytes(self, max_body: usize) -> Self {
+        Self { max_body, ..self }
+    }
+}
+
+impl HttpLookup<UrlPath> {
+    pub(super) fn with_writes_anywhere(self) -> Self {
+        Self { writes_anywhere: true, ..self }
+    }
+
+    /// Makes a write forget only its own path and those in its response's `Location` and
+    /// `Content-Location`. Any other URL that it creates stays 404 until its entry expires.
+    pub fn narrow_writes(self) -> Self {
+        Self { writes_anywhere: false, ..self }
+    }
+}
+
+impl<K> Clone for HttpLookup<K> {
+    fn clone(&self) -> Self {
+        Self {
+            locate: self.locate.clone(),
+            callers: self.callers.clone(),
+            is_absent: self.is_absent.clone(),
+            not_found: self.not_found.clone(),
+            declared_query: self.declared_query.clone(),
+            read_only_posts: self.read_only_posts.clone(),
+            ..*self
+        }
+    }
+}
+
+impl<K> fmt::Debug for HttpLookup<K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("HttpLookup").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,132 @@
+//! An absent HTTP response as it is kept and replayed.
+
+use std::sync::LazyLock;
+use std::task::{Context, Poll, ready};
+use std::time::{Duration, SystemTime};
+
+use bytes::Bytes;
+use headers::{Date, HeaderMapExt, Vary};
+use http::header::{AGE, DATE, VARY};
+use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode, Version};
+use http_body::Body;
+
+use super::body::ResponseBody;
+use super::callers::Callers;
+use super::fields::{detached, heap_bytes, replayable, wire_bytes};
+use super::freshness::freshness;
+use crate::lookup::Captured;
+use crate::outcome::NotStored;
+
+pub(crate) const MAX_HEADER_BYTES: usize = 8 * 1024;
+
+/// What an [`HttpLookup`](super::HttpLookup) remembers.
+#[derive(Debug)]
+pub struct StoredResponse {
+    status: StatusCode,
+    version: Version,
+    headers: HeaderMap,
+    body: Bytes,
+    age: Duration,
+    /// The request's values for what `Vary` names and the variant leaves out.
+    selecting: Vec<(HeaderName, Vec<HeaderValue>)>,
+}
+
+impl StoredResponse {
+    /// `left_out` holds the request's headers that are not in its variant.
+    pub(super) fn poll_capture<B: Body<Data = Bytes>>(
+        response: &mut Response<ResponseBody<B>>,
+        callers: &Callers,
+        left_out: &[(HeaderName, HeaderValue)],
+        max_body: usize,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<Captured<Self>, NotStored>> {
+        if wire_bytes(response.headers()) > MAX_HEADER_BYTES
+            || response.body().size_hint().lower() > max_body as u64
+        {
+            return Poll::Ready(Err(NotStored::TooLarge));
+        }
+        let now = SystemTime::now();
+        let fresh = freshness(response.headers(), now)?;
+        let selecting = selecting(response.headers(), callers, left_out)?;
+        let body = response.body_mut().buffered().ok_or(NotStored::SecondHand)?;
+        ready!(body.poll_fill(max_body, cx));
+        let over_cap = body.stop().is_some_and(|frame| frame.is_data());
+        let body = body.whole().ok_or(if over_cap {
+            NotStored::TooLarge
+        } else {
+            NotStored::Incomplete
+        })?;
+        let body = Bytes::copy_from_slice(body);
+
+        let mut headers: HeaderMap = replayable(response.headers()).collect();
+        if !headers.contains_key(DATE) {
+            // RFC 9110 section 6.6.1.
+            headers.typed_insert(Date::from(now));
+        }
+        headers.insert(AGE, age_value(fresh.age));
+        let selecting_bytes = |(name, values): &(HeaderName, Vec<HeaderValue>)| {
+            name.as_str().len() + 64 + values.iter().map(|value| value.len() + 64).sum::<usize>()
+        };
+        let bytes = heap_bytes(&headers)
+            + body.len()
+            + selecting.iter().map(selecting_bytes).sum::<usize>();
+        let (status, version) = (response.status(), response.version());
+        let stored = Self { status, version, headers, body, age: fresh.age, selecting };
+        let captured = Captured::new(stored, bytes).aged(fresh.declared_age);
+        Poll::Ready(Ok(captured.fresh_for(fresh.remaining.unwrap_or(Duration::MAX))))
+    }
+
+    #[inline]
+    pub(super) fn replay<B: Body<Data = Bytes>>(
+        &self,
+        request: &HeaderMap,
+        resident: Duration,
+    ) -> Option<Response<ResponseBody<B>>> {
+        if !self.selecting.iter().all(|(name, values)| request.get_all(name).iter().eq(values)) {
+            return None;
+        }
+        let mut response = Response::new(ResponseBody::made(self.body.clone()));
+        *response.status_mut() = self.status;
+        *response.version_mut() = self.version;
+        *response.headers_mut() = self.headers.clone();
+        if let Some(age) = response.headers_mut().get_mut(AGE) {
+            *age = age_value(self.age.saturating_add(resident));
+        }
+        Some(response)
+    }
+}
+
+/// RFC 9111 section 4.1.
+fn selecting(
+    response: &HeaderMap,
+    callers: &Callers,
+    left_out: &[(HeaderName, HeaderValue)],
+) -> Result<Vec<(HeaderName, Vec<HeaderValue>)>, NotStored> {
+    if response.get_all(VARY).iter().any(|value| value.to_str().is_err()) {
+        return Err(NotStored::Forbidden);
+    }
+    let (vary, mut selecting) = (response.typed_get::<Vary>(), Vec::new());
+    for name in vary.iter().flat_map(Vary::iter_strs).filter(|name| !name.is_empty()) {
+        let name = HeaderName::try_from(name)
+            .ok()
+            .filter(|name| name != "*")
+            .ok_or(NotStored::Forbidden)?;
+        if !callers.splits_by(&name) {
+            let values = left_out
+                .iter()
+                .filter(|(sent, _)| *sent == name)
+                .map(|(_, value)| detached(value))
+                .collect();
+            selecting.push((name, values));
+        }
+    }
+    Ok(selecting)
+}
+
+/// Usual ages are static text, which a hit can use without allocating.
+fn age_value(age: Duration) -> HeaderValue {
+    static TEXT: LazyLock<Vec<String>> =
+        LazyLock::new(|| (0..=600).map(|age: u32| age.to_string()).collect());
+    let text = usize::try_from(age.as_secs()).ok().and_then(|age| TEXT.get(age));
+    text.map_or_else(|| age.as_secs().into(), |text| HeaderValue::from_static(text))
+}

@@ -1,0 +1,262 @@
+//! Typed keys and their portable encoding.
+
+use std::fmt;
+use std::marker::PhantomData;
+
+use siphasher::sip128::SipHasher13;
+use smallvec::SmallVec;
+
+/// A key whose encoding is longer than this is never rejected or remembered.
+pub const MAX_KEY_BYTES: usize = 8 * 1024;
+
+/// Names a record.
+///
+/// The encoding reaches snapshots and feed messages, so it must be the same on every platform and
+/// in every release. Two keys that name one record must encode alike.
+///
+/// | Type | Encoding |
+/// |---|---|
+/// | Integers | Decimal digits, no leading zeros, `-` if negative |
+/// | `String`, `Vec<u8>`, `Bytes` | The bytes as they are |
+/// | `Uuid` | Lower case with hyphens |
+/// | Tuples | The parts joined by `/`, with `%` and `/` in a part written `%25` and `%2F` |
+///
+/// A key for a column that ignores case:
+///
+/// ```
+/// use tower_miss_guard::{Key, KeyBytes};
+///
+/// struct Login(String);
+///
+/// impl Key for Login {
+///     fn kind() -> String {
+///         "login".into()
+///     }
+///
+///     fn encode(&self, out: &mut KeyBytes) {
+///         out.push(self.0.to_lowercase().as_bytes());
+///     }
+/// }
+/// ```
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be a key",
+    note = "use an integer, `String`, `Vec<u8>`, `Uuid` (feature `uuid`) or a tuple of them, or implement `Key`"
+)]
+pub trait Key: Send + Sync + 'static {
+    /// A stable name for the encoding. A snapshot or feed message of another kind is refused.
+    fn kind() -> String;
+
+    /// Appends this key's encoding.
+    fn encode(&self, out: &mut KeyBytes);
+
+    /// Whether [`encode`](Key::encode) can produce these bytes. A feed message with any other key
+    /// counts as a gap, since its sender meant a key that would otherwise stay hidden.
+    fn is_encoding(_bytes: &[u8]) -> bool {
+        true
+    }
+}
+
+/// A key that is encoded as a decimal integer, as `NewKeys::increasing` and bitmaps need.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not an integer key",
+    note = "use `Filter::bloom` with `NewKeys::Announced` or `NewKeys::AtRebuild`"
+)]
+pub trait IntegerKey: Key {}
+
+/// The buffer that a [`Key`] is encoded into. Short keys need no allocation.
+#[derive(Clone, Debug, Default)]
+pub struct KeyBytes(pub(crate) SmallVec<[u8; 64]>);
+
+impl KeyBytes {
+    /// Appends bytes.
+    #[inline]
+    pub fn push(&mut self, bytes: &[u8]) {
+        self.0.extend_from_slice(bytes);
+    }
+
+    fn push_part(&mut self, part: &impl Key) {
+        for &byte in EncodedKey::new(part).as_bytes() {
+            match byte {
+                b'%' => self.push(b"%25"),
+                b'/' => self.push(b"%2F"),
+                _ => self.0.push(byte),
+            }
+        }
+    }
+}
+
+/// A key of type `K`, encoded.
+pub struct EncodedKey<K> {
+    bytes: KeyBytes,
+    /// Tells apart, in the count of distinct misses only, requests that share a key.
+    pub(crate) qualifier: u64,
+    kind: PhantomData<fn(K) -> K>,
+}
+
+impl<K: Key> EncodedKey<K> {
+    /// Encodes a key.
+    #[inline]
+    pub fn new(key: &K) -> Self {
+        Self::written(|out| key.encode(out))
+    }
+}
+
+impl<K> EncodedKey<K> {
+    #[inline]
+    pub(crate) fn written(write: impl FnOnce(&mut KeyBytes)) -> Self {
+        let mut key = Self { bytes: KeyBytes::default(), qualifier: 0, kind: PhantomData };
+        write(&mut key.bytes);
+        key
+    }
+
+    /// The encoding.
+    #[inline]
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.bytes.0
+    }
+}
+
+impl<K> fmt::Debug for EncodedKey<K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "EncodedKey(\"{}\")", self.as_bytes().escape_ascii())
+    }
+}
+
+/// A keyed digest. Clients cannot aim collisions at it, as they do not know the seed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Digest(pub(crate) u128);
+
+impl Digest {
+    #[inline]
+    pub(crate) fn of(hasher: &SipHasher13, bytes: &[u8]) -> Self {
+        Self(hasher.hash(bytes).as_u128())
+    }
+
+    pub(crate) fn low(self) -> u64 {
+        self.0 as u64
+    }
+
+    pub(crate) fn high(self) -> u64 {
+        (self.0 >> 64) as u64
+    }
+}
+
+pub(crate) fn secret_seed() -> Result<[u8; 16], getrandom::Error> {
+    let mut seed = [0; 16];
+    getrandom::fill(&mut seed)?;
+    Ok(seed)
+}
+
+/// Reads back the encoding of an integer.
+pub(crate) fn parse_integer<T: std::str::FromStr>(bytes: &[u8]) -> Option<T> {
+    str::from_utf8(bytes).ok()?.parse().ok()
+}
+
+macro_rules! integer_keys {
+    ($($int:ty)*) => {$(
+        impl Key for $int {
+            fn kind() -> String {
+                stringify!($int).into()
+            }
+
+            #[inline]
+            fn encode(&self, out: &mut KeyBytes) {
+                out.push(itoa::Buffer::new().format(*self).as_bytes());
+            }
+
+            fn is_encoding(bytes: &[u8]) -> bool {
+                parse_integer::<Self>(bytes).is_some_and(|n| EncodedKey::new(&n).as_bytes() == bytes)
+            }
+        }
+    )*};
+}
+
+integer_keys!(u8 u16 u32 u64 u128 i8 i16 i32 i64 i128);
+
+macro_rules! ids {
+    ($($int:ty)*) => {$(impl IntegerKey for $int {})*};
+}
+
+ids!(u8 u16 u32 u64 i8 i16 i32 i64);
+
+impl Key for String {
+    fn kind() -> String {
+        "string".into()
+    }
+
+    fn encode(&self, out: &mut KeyBytes) {
+        out.push(self.as_bytes());
+    }
+
+    fn is_encoding(bytes: &[u8]) -> bool {
+        str::from_utf8(bytes).is_ok()
+    }
+}
+
+macro_rules! byte_keys {
+    ($($bytes:ty),*) => {$(
+        impl Key for $bytes {
+            fn kind() -> String {
+                "bytes".into()
+            }
+
+            fn encode(&self, out: &mut KeyBytes) {
+                out.push(self);
+            }
+        }
+    )*};
+}
+
+byte_keys!(Vec<u8>, bytes::Bytes);
+
+#[cfg(feature = "uuid")]
+impl Key for uuid::Uuid {
+    fn kind() -> String {
+        "uuid".into()
+    }
+
+    fn encode(&self, out: &mut KeyBytes) {
+        out.push(self.hyphenated().encode_lower(&mut Self::encode_buffer()).as_bytes());
+    }
+
+    fn is_encoding(bytes: &[u8]) -> bool {
+        Self::try_parse_ascii(bytes).is_ok_and(|id| EncodedKey::new(&id).as_bytes() == bytes)
+    }
+}
+
+fn is_part<K: Key>(part: Option<&[u8]>) -> bool {
+    part.is_some_and(|part| {
+        let mut escapes = part.split(|&byte| byte == b'%').skip(1);
+        escapes.all(|rest| rest.starts_with(b"25") || rest.starts_with(b"2F"))
+            && K::is_encoding(&percent_encoding::percent_decode(part).collect::<Vec<_>>())
+    })
+}
+
+macro_rules! tuple_key {
+    ($first:ident $(, $part:ident $index:tt)*) => {
+        impl<$first: Key, $($part: Key),*> Key for ($first, $($part),*) {
+            fn kind() -> String {
+                format!("({})", [$first::kind(), $($part::kind()),*].join(","))
+            }
+
+            fn encode(&self, out: &mut KeyBytes) {
+                out.push_part(&self.0);
+                $(
+                    out.push(b"/");
+                    out.push_part(&self.$index);
+                )*
+            }
+
+            fn is_encoding(bytes: &[u8]) -> bool {
+                let mut parts = bytes.split(|&byte| byte == b'/');
+                is_part::<$first>(parts.next())
+                    $(&& is_part::<$part>(parts.next()))*
+                    && parts.next().is_none()
+            }
+        }
+    };
+}
+
+tuple_key!(A, B 1);
+tuple_key!(A, B 1, C 2);
+tuple_key!(A, B 1, C 2, D 3);

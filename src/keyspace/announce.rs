@@ -1,0 +1,99 @@
+//! Applies a change here and tells the peers.
+
+use std::fmt;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use futures::future::BoxFuture;
+use futures::{FutureExt, TryFutureExt};
+
+use super::core::Core;
+use crate::error::AnnounceError;
+use crate::feed::{Action, Change};
+use crate::key::{EncodedKey, MAX_KEY_BYTES};
+use crate::stats::Event;
+
+/// Keys are packed into a message until it is this long.
+const MESSAGE_BYTES: usize = 8 * 1024;
+/// What a key adds to a message besides its own length.
+const KEY_OVERHEAD: usize = 16;
+
+/// Resolves once every instance that shares the feed has the change, or has stopped answering
+/// "not found" by itself. With no feed it is ready at once.
+///
+/// The change already holds in this process and is on its way to the others, so dropping this
+/// cancels only the wait.
+#[must_use = "other instances may still say \"not found\" until this is awaited"]
+pub struct Announcement(Option<BoxFuture<'static, Result<(), AnnounceError>>>);
+
+impl Future for Announcement {
+    type Output = Result<(), AnnounceError>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        self.0.as_mut().map_or(Poll::Ready(Ok(())), |delivery| delivery.poll_unpin(cx))
+    }
+}
+
+impl fmt::Debug for Announcement {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Announcement").finish_non_exhaustive()
+    }
+}
+
+/// Changes that have been applied here, and are sent together.
+pub(crate) struct Announcer<'a> {
+    core: &'a Arc<Core>,
+    hold: Duration,
+    changes: Vec<Change>,
+}
+
+impl<'a> Announcer<'a> {
+    pub(crate) fn new(core: &'a Arc<Core>, hold: Duration) -> Self {
+        Self { core, hold, changes: Vec::new() }
+    }
+
+    pub(crate) fn keys<K>(
+        mut self,
+        action: Action,
+        keys: impl IntoIterator<Item = EncodedKey<K>>,
+    ) -> Self {
+        let mut room = 0;
+        // A longer key is never answered as missing, so there is nothing to undo.
+        for key in keys.into_iter().filter(|key| key.as_bytes().len() <= MAX_KEY_BYTES) {
+            let key = key.as_bytes();
+            self.core.apply(action, [key], self.hold);
+            if self.core.peers.is_none() {
+                continue;
+            }
+            match self.changes.last_mut() {
+                Some(change) if key.len() < room => change.keys.push(key.to_vec()),
+                _ => {
+                    self.changes.push(Change::new(action, vec![key.to_vec()], self.hold));
+                    room = MESSAGE_BYTES;
+                }
+            }
+            room = room.saturating_sub(key.len() + KEY_OVERHEAD);
+        }
+        self
+    }
+
+    pub(crate) fn clear(mut self) -> Self {
+        self.core.apply(Action::Clear, [], self.hold);
+        self.changes.push(Change::new(Action::Clear, Vec::new(), self.hold));
+        self
+    }
+
+    pub(crate) fn send(self) -> Announcement {
+        let peers = self.core.peers.as_ref().filter(|_| !self.changes.is_empty());
+        Announcement(peers.map(|peers| {
+            let core = self.core.clone();
+            let failed = move |error: &AnnounceError| {
+                core.stats.event(Event::AnnounceFailed);
+                tracing::warn!(keyspace = %core.name, %error, "other instances may not know of a change yet");
+            };
+            peers.outbox.send(self.changes).inspect_err(failed).boxed()
+        }))
+    }
+}

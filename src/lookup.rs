@@ -1,0 +1,307 @@
+//! The trait that adapts a protocol to the layers.
+//!
+//! [`http`](crate::http), `axum`, `grpc` and [`plain`](crate::plain) cover most services. Implement
+//! [`Lookup`] for any other:
+//!
+//! ```
+//! use std::task::{Context, Poll};
+//! use tower_miss_guard::NotStored;
+//! use tower_miss_guard::lookup::*;
+//!
+//! struct Get(String);
+//! enum Reply { Value(Vec<u8>), Nil }
+//!
+//! struct Gets;
+//!
+//! impl Keyed for Gets {
+//!     type Key = String;
+//! }
+//!
+//! impl<E> Lookup<Get, Reply, E> for Gets {
+//!     type Response = Reply;
+//!     type Absence = ();
+//!     type State = ();
+//!
+//!     fn poll_intent(&self, _: &mut (), get: &mut Get, _: &mut Context<'_>) -> Poll<Intent<String>> {
+//!         Poll::Ready(Intent::Read(EncodedKey::new(&get.0)))
+//!     }
+//!
+//!     // The answer depends on the key alone.
+//!     fn variant(&self, _: &(), _: &mut Get, _: &mut Variant) {}
+//!
+//!     fn forward(reply: Reply) -> Reply {
+//!         reply
+//!     }
+//!
+//!     fn poll_verdict(&self, answer: &mut Result<Reply, E>, _: &mut Context<'_>) -> Poll<Verdict> {
+//!         Poll::Ready(match answer {
+//!             Ok(Reply::Value(_)) => Verdict::Found,
+//!             Ok(Reply::Nil) => Verdict::Absent,
+//!             Err(_) => Verdict::Error,
+//!         })
+//!     }
+//!
+//!     fn poll_capture(
+//!         &self,
+//!         _: &(),
+//!         _: &mut Result<Reply, E>,
+//!         _: &mut Context<'_>,
+//!     ) -> Poll<Result<Captured<()>, NotStored>> {
+//!         Poll::Ready(Ok(Captured::new((), 0)))
+//!     }
+//!
+//!     fn replay(&self, _: &(), _: &Get, _: std::time::Duration) -> Option<Result<Reply, E>> {
+//!         Some(Ok(Reply::Nil))
+//!     }
+//!
+//!     fn reject(&self, _: &(), _: &mut Get) -> Option<Result<Reply, E>> {
+//!         Some(Ok(Reply::Nil))
+//!     }
+//! }
+//! ```
+
+use std::hash::Hasher;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use siphasher::sip128::{Hasher128, SipHasher13};
+
+pub use crate::key::EncodedKey;
+use crate::key::{Digest, Key};
+use crate::outcome::{NotStored, Outcome};
+
+/// The part of a [`Lookup`] that does not depend on the service, so that a lookup and a keyspace
+/// with different key types fail to compile where they are put together.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a lookup",
+    note = "make one with `axum::path_param`, `http::by_url`, `grpc::unary` or `plain::option`"
+)]
+pub trait Keyed: Send + Sync + 'static {
+    /// The key that the lookup reads.
+    type Key: Key;
+}
+
+/// Reads the key from a request, tells an absent answer from the others, and makes one.
+///
+/// `Req`, `Res` and `Err` are the inner service's. The `poll_` methods may read a body, provided
+/// that they leave the request or response as good as unread whenever they return `Ready`.
+#[diagnostic::on_unimplemented(
+    message = "this lookup does not fit a service that takes `{Req}` and answers `{Res}`",
+    note = "`plain::option()` needs a service that takes the key and answers `Option<T>`; use `.keyed_by(..)` for other requests",
+    note = "HTTP lookups need `http::Request` and `http::Response`, and gRPC lookups `tonic::body::Body` in the request"
+)]
+pub trait Lookup<Req, Res, Err>: Keyed {
+    /// What the layers answer with: `Res`, or a type that can also hold a made answer.
+    type Response;
+    /// What is remembered of an absent answer.
+    type Absence: Send + Sync + 'static;
+    /// Scratch space that lasts for one call through one layer.
+    type State: Default;
+
+    /// Says what the request is for. The first poll may have a waker that does nothing.
+    fn poll_intent(
+        &self,
+        state: &mut Self::State,
+        request: &mut Req,
+        cx: &mut Context<'_>,
+    ) -> Poll<Intent<Self::Key>>;
+
+    /// Adds everything besides the key that the answer may depend on. Requests share a remembered
+    /// answer only if they add the same.
+    fn variant(&self, state: &Self::State, request: &mut Req, variant: &mut Variant);
+
+    /// Keeps what [`poll_capture`](Self::poll_capture) or [`write_end`](Self::write_end) will need
+    /// of a request that is about to be handed on.
+    fn keep(&self, _state: &mut Self::State, _request: &Req) {}
+
+    /// Wraps a response of the inner service.
+    fn forward(response: Res) -> Self::Response;
+
+    /// Says what an answer means.
+    fn poll_verdict(
+        &self,
+        answer: &mut Result<Self::Response, Err>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Verdict>;
+
+    /// Copies an absent answer for storing. If it takes too long, polling stops and the answer is
+    /// sent on as it then is.
+    fn poll_capture(
+        &self,
+        state: &Self::State,
+        answer: &mut Result<Self::Response, Err>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<Captured<Self::Absence>, NotStored>>;
+
+    /// Makes an answer from one stored `age` ago, or `None` if it does not fit this request.
+    fn replay(
+        &self,
+        absence: &Self::Absence,
+        request: &Req,
+        age: Duration,
+    ) -> Option<Result<Self::Response, Err>>;
+
+    /// Makes the answer for a key that the filter lacks, or `None` if this caller may not be told.
+    /// The request may still be handed on afterwards.
+    fn reject(&self, state: &Self::State, request: &mut Req)
+    -> Option<Result<Self::Response, Err>>;
+
+    /// Says how a write or a delete ended.
+    fn write_end(
+        &self,
+        _state: &Self::State,
+        _answer: &Result<Self::Response, Err>,
+        verdict: Verdict,
+    ) -> WriteEnd<Self::Key> {
+        match verdict {
+            Verdict::Found => WriteEnd::Done(Vec::new()),
+            Verdict::Error => WriteEnd::Unsettled(Vec::new()),
+            Verdict::Absent | Verdict::Other => WriteEnd::Refused,
+        }
+    }
+
+    /// The outcome that a response carries, in a protocol that has room for one.
+    fn outcome(_response: &Self::Response) -> Option<Outcome> {
+        None
+    }
+
+    /// Puts the outcome on a response, in a protocol that has room for one.
+    fn set_outcome(_response: &mut Self::Response, _outcome: Outcome) {}
+
+    /// Called for a request that missed although its key was lately stored as absent, so that the
+    /// lookup can find out what keeps its variants apart.
+    fn note_split(&self, _request: &Req) {}
+}
+
+/// What a request is for.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Intent<K> {
+    /// It looks this key up.
+    Read(EncodedKey<K>),
+    /// It may create this key.
+    Write(EncodedKey<K>),
+    /// It may create this key and any others: all remembered absences end with it.
+    WriteAnywhere(EncodedKey<K>),
+    /// It may delete this key.
+    Delete(EncodedKey<K>),
+    /// It looks something up, but the key cannot be read.
+    Unreadable,
+    /// It belongs to this lookup, and neither reads nor writes a key.
+    Other,
+    /// It is for another route or method. It is passed on and not counted.
+    Foreign,
+}
+
+/// What an answer means.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Verdict {
+    /// The record exists.
+    Found,
+    /// The record does not exist.
+    Absent,
+    /// The service failed.
+    Error,
+    /// The answer says nothing of the record: a refusal or a redirect.
+    Other,
+}
+
+/// How a write ended. The keys are those it named besides its target.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum WriteEnd<K> {
+    /// Nothing changed.
+    Refused,
+    /// It is over, and the records may now exist.
+    Done(Vec<EncodedKey<K>>),
+    /// It may still commit.
+    Unsettled(Vec<EncodedKey<K>>),
+}
+
+/// An absent answer, ready to be stored.
+#[derive(Debug)]
+pub struct Captured<A> {
+    pub(crate) absence: A,
+    pub(crate) heap_bytes: usize,
+    pub(crate) age: Duration,
+    pub(crate) fresh_for: Duration,
+}
+
+impl<A> Captured<A> {
+    /// `heap_bytes` is the memory that `absence` owns beyond its own size.
+    pub fn new(absence: A, heap_bytes: usize) -> Self {
+        Self { absence, heap_bytes, age: Duration::ZERO, fresh_for: Duration::MAX }
+    }
+
+    /// Takes the time that the answer spent in other caches off the keyspace's lifetime.
+    #[must_use]
+    pub fn aged(self, age: Duration) -> Self {
+        Self { age, ..self }
+    }
+
+    /// Shortens the time for which the answer is remembered. It cannot lengthen it.
+    #[must_use]
+    pub fn fresh_for(self, fresh_for: Duration) -> Self {
+        Self { fresh_for, ..self }
+    }
+}
+
+/// Collects what an answer depends on into a digest. Values that implement `Hash` can be hashed
+/// into it, since the digest never leaves the process.
+#[derive(Debug)]
+pub struct Variant {
+    hasher: SipHasher13,
+    // One long write to the hasher costs far less than many short ones.
+    buffer: [u8; Self::BUFFER],
+    len: usize,
+}
+
+impl Variant {
+    const BUFFER: usize = 128;
+
+    /// The key's digest is secret, so it can seed the variant's.
+    #[inline]
+    pub(crate) fn of(key: Digest, service: u64) -> Self {
+        let hasher = SipHasher13::new_with_keys(key.low(), key.high() ^ service);
+        Self { hasher, buffer: [0; Self::BUFFER], len: 0 }
+    }
+
+    /// Adds one field. Its length is added too, so neighbours cannot run together.
+    #[inline]
+    pub fn field(&mut self, bytes: &[u8]) {
+        match u8::try_from(bytes.len()) {
+            Ok(short) if short < u8::MAX => self.write(&[short]),
+            _ => {
+                self.write(&[u8::MAX]);
+                self.write_usize(bytes.len());
+            }
+        }
+        self.write(bytes);
+    }
+
+    #[inline]
+    pub(crate) fn digest(&self) -> Digest {
+        let mut hasher = self.hasher;
+        hasher.write(&self.buffer[..self.len]);
+        Digest(hasher.finish128().as_u128())
+    }
+}
+
+impl Hasher for Variant {
+    #[inline]
+    fn write(&mut self, bytes: &[u8]) {
+        if let Some(room) = self.buffer.get_mut(self.len..self.len + bytes.len()) {
+            room.copy_from_slice(bytes);
+            self.len += bytes.len();
+        } else {
+            self.hasher.write(&self.buffer[..self.len]);
+            self.hasher.write(bytes);
+            self.len = 0;
+        }
+    }
+
+    fn finish(&self) -> u64 {
+        self.digest().low()
+    }
+}

@@ -1,0 +1,143 @@
+//! The closed vocabularies that are counted, and that name metric labels.
+
+use std::fmt;
+
+macro_rules! vocabulary {
+    ($(#[$meta:meta])* $name:ident { $($(#[$doc:meta])* $variant:ident = $label:literal,)* }) => {
+        $(#[$meta])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[cfg_attr(feature = "serde", derive(serde::Serialize))]
+        #[non_exhaustive]
+        pub enum $name {
+            $($(#[$doc])* #[cfg_attr(feature = "serde", serde(rename = $label))] $variant,)*
+        }
+
+        impl $name {
+            /// Every value.
+            pub const ALL: &[Self] = &[$(Self::$variant,)*];
+
+            /// The name used in reports and metric labels.
+            pub fn as_str(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $label,)*
+                }
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.pad(self.as_str())
+            }
+        }
+    };
+}
+
+vocabulary! {
+    /// How a call ended. HTTP and gRPC responses carry it as an extension.
+    Outcome {
+        /// The filter knew that the key is absent.
+        Rejected = "rejected",
+        /// A remembered "not found" answered.
+        NegativeHit = "negative_hit",
+        /// The call waited for another lookup of the same key and shared its "not found".
+        Coalesced = "coalesced",
+        /// The application's own cache had the record. A handler says so by putting this in its
+        /// response's extensions, or by calling [`note_cache_hit`](crate::note_cache_hit).
+        CacheHit = "cache_hit",
+        /// Storage had the record.
+        StorageHit = "storage_hit",
+        /// Storage was asked and had nothing: cache penetration.
+        EmptyHit = "empty_hit",
+        /// The service failed, or answered with a server error.
+        Error = "error",
+        /// The call was dropped before it ended.
+        Cancelled = "cancelled",
+        /// Not a lookup, or refused before it became one: writes, 400s, 401s.
+        Other = "other",
+    }
+}
+
+impl Outcome {
+    /// Whether the key was answered as missing without asking storage.
+    pub fn is_absorbed(self) -> bool {
+        matches!(self, Self::Rejected | Self::NegativeHit | Self::Coalesced)
+    }
+}
+
+vocabulary! {
+    /// Why a guard was unsure and called the inner service.
+    PassReason {
+        /// The request holds no key that can be read.
+        KeyUnreadable = "key_unreadable",
+        /// The key is longer than [`MAX_KEY_BYTES`](crate::MAX_KEY_BYTES).
+        KeyTooLong = "key_too_long",
+        /// This instance holds no lease, so it may have missed a change.
+        FeedBehind = "feed_behind",
+        /// The keyspace has no filter.
+        NoFilter = "no_filter",
+        /// The filter's mode is `Off`.
+        Off = "off",
+        /// No scan has finished yet.
+        NotLoaded = "not_loaded",
+        /// The filter may lack keys and is waiting for a rebuild.
+        StoodDown = "stood_down",
+        /// The filter is past its maximum age.
+        TooOld = "too_old",
+        /// The highest id has not been polled lately.
+        HighestIdStale = "highest_id_stale",
+        /// The id is in the range where new rows appear.
+        NewIdRange = "new_id_range",
+        /// The lookup may not tell this caller that the key is absent.
+        Undisclosed = "undisclosed",
+        /// The key was written a moment ago, and storage may not show it yet.
+        HeldOff = "held_off",
+        /// The lookup that this call waited for took too long.
+        WaitTimedOut = "wait_timed_out",
+        /// The table of lookups in flight is full.
+        TooManyInFlight = "too_many_in_flight",
+    }
+}
+
+vocabulary! {
+    /// Why a "not found" was not remembered.
+    NotStored {
+        /// The key was created or invalidated while the lookup ran.
+        Invalidated = "invalidated",
+        /// The answer's lifetime was over when it arrived.
+        Expired = "expired",
+        /// The answer forbids it: `no-store`, `no-cache`, `private` or `Vary: *`.
+        Forbidden = "forbidden",
+        /// The answer sets a cookie.
+        SetCookie = "set_cookie",
+        /// The answer's body or headers are over the cap.
+        TooLarge = "too_large",
+        /// The answer's body failed, stalled or had trailers.
+        Incomplete = "incomplete",
+        /// Another guard or cache made the answer, and only that one knows when it ends.
+        SecondHand = "second_hand",
+    }
+}
+
+vocabulary! {
+    /// What the alarm says of the current window.
+    AlarmState {
+        /// Few lookups are for missing keys.
+        Quiet = "quiet",
+        /// Many lookups are for missing keys, and the guards keep them off storage.
+        Absorbing = "absorbing",
+        /// The empty-hit ratio is over its threshold: storage is being hit.
+        StorageHit = "storage_hit",
+    }
+}
+
+vocabulary! {
+    /// What the filter does with a key that it knows is absent.
+    Mode {
+        /// Reject it.
+        Enforce = "enforce",
+        /// Count it and call the inner service.
+        Shadow = "shadow",
+        /// Do not consult the filter.
+        Off = "off",
+    }
+}
