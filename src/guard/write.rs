@@ -74,6 +74,27 @@ impl<K> Drop for Target<K> {
     }
 }
 
+/// Tells a guard directly beneath that the write is in hand. This lasts for `call` alone: a handler
+/// that writes the key through a guard of its own may read it back before the outer write ends.
+struct InHand<S> {
+    inner: S,
+    write: Digest,
+}
+
+impl<S: Service<Req>, Req> Service<Req> for InHand<S> {
+    type Response = S::Response;
+    type Error = S::Error;
+    type Future = S::Future;
+
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
+        self.inner.poll_ready(cx)
+    }
+
+    fn call(&mut self, request: Req) -> S::Future {
+        scope::announcing(self.write, || self.inner.call(request))
+    }
+}
+
 pin_project! {
     pub(crate) struct Write<S, L, Req>
     where
@@ -81,7 +102,7 @@ pin_project! {
         L: Lookup<Req, S::Response, S::Error>,
     {
         #[pin]
-        call: Call<Oneshot<S, Req>, Answer<S, L, Req>>,
+        call: Call<Oneshot<InHand<S>, Req>, Answer<S, L, Req>>,
         mount: Arc<Mount<L>>,
         state: L::State,
         target: Target<L::Key>,
@@ -104,7 +125,7 @@ where
     ) -> Self {
         mount.lookup.keep(&mut state, &request);
         Self {
-            call: Call::new(Oneshot::new(inner, request)),
+            call: Call::new(Oneshot::new(InHand { inner, write: target.digest }, request)),
             mount,
             state,
             target,
@@ -126,8 +147,7 @@ where
             Some(announcing) => announcing,
             None => {
                 let lookup = &*this.mount.lookup;
-                let (mut answer, verdict) =
-                    ready!(scope::announcing(this.target.digest, || this.call.poll(lookup, cx)));
+                let (mut answer, verdict) = ready!(this.call.poll(lookup, cx));
                 settle_other::<L, Req, _, _>(&mut answer, verdict);
                 match this.target.announce(lookup.write_end(this.state, &answer, verdict)) {
                     Some(announcement) => (announcement, answer),
