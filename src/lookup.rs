@@ -146,7 +146,8 @@ pub trait Lookup<Req, Res, Err>: Keyed {
     fn reject(&self, state: &Self::State, request: &mut Req)
     -> Option<Result<Self::Response, Err>>;
 
-    /// Says how a write or a delete ended.
+    /// Says how a write or a delete ended. By default no answer counts as a refusal, since even
+    /// "not found" may be the old value of a key that the write has just made.
     fn write_end(
         &self,
         _state: &Self::State,
@@ -154,9 +155,8 @@ pub trait Lookup<Req, Res, Err>: Keyed {
         verdict: Verdict,
     ) -> WriteEnd<Self::Key> {
         match verdict {
-            Verdict::Found => WriteEnd::Done(Vec::new()),
             Verdict::Error => WriteEnd::Unsettled(Vec::new()),
-            Verdict::Absent | Verdict::Other => WriteEnd::Refused,
+            Verdict::Found | Verdict::Absent | Verdict::Other => WriteEnd::Done(Vec::new()),
         }
     }
 
