@@ -36,6 +36,10 @@ pub const MAX_KEY_BYTES: usize = 8 * 1024;
 ///     fn encode(&self, out: &mut KeyBytes) {
 ///         out.push(self.0.to_lowercase().as_bytes());
 ///     }
+///
+///     fn is_encoding(bytes: &[u8]) -> bool {
+///         str::from_utf8(bytes).is_ok_and(|login| login == login.to_lowercase())
+///     }
 /// }
 /// ```
 #[diagnostic::on_unimplemented(

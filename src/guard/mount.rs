@@ -28,9 +28,13 @@ impl<S: Clone + 'static> CloneService for S {}
 pub(crate) struct Mount<L> {
     pub(crate) core: Arc<Core>,
     pub(crate) lookup: Arc<L>,
-    /// Services of different types never share an answer, even under one layer.
+    /// Services or lookups of different types never share an answer.
     pub(crate) service: u64,
     running: Arc<Running>,
+}
+
+fn with_type<T: 'static>(hash: u64) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::new().hash_one((hash, TypeId::of::<T>()))
 }
 
 impl<L> Mount<L> {
@@ -38,15 +42,15 @@ impl<L> Mount<L> {
     where
         L: Keyed,
     {
-        let running = keyspace.running.clone();
-        Arc::new(Self { core: running.core.clone(), lookup: Arc::new(lookup), service: 0, running })
+        let (running, service) = (keyspace.running.clone(), with_type::<L>(0));
+        Arc::new(Self { core: running.core.clone(), lookup: Arc::new(lookup), service, running })
     }
 
     pub(crate) fn around<S: 'static>(&self) -> Arc<Self> {
         Arc::new(Self {
             core: self.core.clone(),
             lookup: self.lookup.clone(),
-            service: BuildHasherDefault::<DefaultHasher>::new().hash_one(TypeId::of::<S>()),
+            service: with_type::<S>(self.service),
             running: self.running.clone(),
         })
     }
