@@ -1,0 +1,140 @@
+//! The HTTP interface, and where the guards sit in it.
+
+use std::sync::Arc;
+
+use axum::extract::{Path, State};
+use axum::http::StatusCode;
+use axum::http::header::{CONTENT_TYPE, LOCATION};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use metrics_exporter_prometheus::PrometheusHandle;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tokio::sync::Semaphore;
+use tower::ServiceBuilder;
+use tower::limit::GlobalConcurrencyLimitLayer;
+use tower_miss_guard::Keyspace;
+use tower_miss_guard::axum::path_param;
+
+use crate::repository::{Error, READ_CONNECTIONS, Repository, User};
+
+const MAX_WRITES: u32 = 256;
+
+#[derive(Clone)]
+pub struct App {
+    users: Keyspace<u64>,
+    repository: Repository,
+    metrics: PrometheusHandle,
+    writes: Arc<Semaphore>,
+}
+
+impl App {
+    pub fn new(users: Keyspace<u64>, repository: Repository, metrics: PrometheusHandle) -> Self {
+        Self { users, repository, metrics, writes: Arc::new(Semaphore::new(MAX_WRITES as usize)) }
+    }
+
+    pub fn router(&self) -> Router {
+        // Every caller may read every user, so headers and queries are no way round the guards.
+        let by_id = path_param::<u64>("/users/{id}", "id")
+            .existence_is_public()
+            .same_for_all_callers()
+            .not_found(missing);
+        // Beneath the guards, the limit delays no missing id and caps SQLite while they are unsure.
+        let guards = ServiceBuilder::new()
+            .layer(self.users.protect(by_id))
+            .layer(GlobalConcurrencyLimitLayer::new(READ_CONNECTIONS as usize));
+        Router::new()
+            // PUT comes after the layer: it announces its own id, and once is enough.
+            .route("/users/{id}", get(show).route_layer(guards).put(replace))
+            .route("/users", post(create))
+            .route("/stats", get(stats))
+            .route("/metrics", get(metrics))
+            .with_state(self.clone())
+    }
+
+    /// Commits and then announces, even if the client hangs up between the two.
+    async fn write<W>(&self, write: impl FnOnce(Repository) -> W) -> Result<User, Error>
+    where
+        W: Future<Output = Result<User, Error>> + Send + 'static,
+    {
+        let permit = self.writes.clone().acquire_owned().await.expect("it is never closed");
+        let write = write(self.repository.clone());
+        // As part of the result, the permit is held until the announcement has ended.
+        let write = async move { Ok::<_, Error>((write.await?, permit)) };
+        let (user, _permit) = self.users.creating(write, |(user, _)| user.id).await?;
+        Ok(user)
+    }
+
+    /// Waits for writes whose clients have gone, so that other instances still learn of them.
+    pub async fn close(&self) {
+        let _all = self.writes.acquire_many(MAX_WRITES).await;
+    }
+}
+
+#[derive(Deserialize)]
+struct Named {
+    name: String,
+}
+
+/// The handler and the filter both answer with this, so a client cannot tell which did.
+fn missing(id: u64) -> Json<Value> {
+    Json(json!({ "error": "no such user", "id": id }))
+}
+
+async fn show(State(app): State<App>, Path(id): Path<u64>) -> Result<Response, Error> {
+    Ok(match app.repository.find(id).await? {
+        Some(user) => Json(user).into_response(),
+        None => (StatusCode::NOT_FOUND, missing(id)).into_response(),
+    })
+}
+
+async fn replace(
+    State(app): State<App>,
+    Path(id): Path<u64>,
+    Json(Named { name }): Json<Named>,
+) -> Result<Json<User>, Error> {
+    app.write(async move |repository| repository.replace(User { id, name }).await).await.map(Json)
+}
+
+async fn create(
+    State(app): State<App>,
+    Json(Named { name }): Json<Named>,
+) -> Result<Response, Error> {
+    let user = app.write(async move |repository| repository.insert(name).await).await?;
+    let location = [(LOCATION, format!("/users/{}", user.id))];
+    Ok((StatusCode::CREATED, location, Json(user)).into_response())
+}
+
+/// Counts only: the whole report also holds keys that other clients asked for.
+async fn stats(State(app): State<App>) -> Json<Value> {
+    let report = app.users.report();
+    let filter = report.filter.as_ref();
+    Json(json!({
+        "filter_ready": filter.is_some_and(|filter| filter.rejecting),
+        "filter_rebuilds": filter.map(|filter| filter.rebuilds),
+        "storage_queries": app.repository.lookups(),
+        "lookups": report.total,
+        "alarm": report.alarm,
+        "feed": report.feed,
+    }))
+}
+
+async fn metrics(State(app): State<App>) -> impl IntoResponse {
+    app.users.export_metrics();
+    ([(CONTENT_TYPE, "text/plain; version=0.0.4")], app.metrics.render())
+}
+
+impl IntoResponse for Error {
+    fn into_response(self) -> Response {
+        let (status, message) = match &self {
+            Self::IdOutOfRange => (StatusCode::BAD_REQUEST, self.to_string()),
+            // Never a 404: the guards would take that for an absence and remember it.
+            Self::Database(error) => {
+                tracing::error!(%error, "a query failed");
+                (StatusCode::INTERNAL_SERVER_ERROR, "the database failed".into())
+            }
+        };
+        (status, Json(json!({ "error": message }))).into_response()
+    }
+}
