@@ -35,8 +35,9 @@ fn is_parameter(segment: &str) -> bool {
 #[derive(Default)]
 pub(super) struct Route {
     pub(super) template: String,
-    /// Whether a segment names the kind of record, as `users` in `/users/{id}`.
-    has_literal: bool,
+    /// Whether a segment names the kind of record: `users` in `/users/{id}`, but not `details` in
+    /// `/{id}/details`.
+    names_kind: bool,
     seen: Once,
     misses: AtomicU32,
     parsed: Once,
@@ -46,9 +47,10 @@ pub(super) struct Route {
 
 impl Route {
     pub(super) fn new(template: &str) -> Self {
-        let has_literal =
-            template.split('/').any(|segment| !segment.is_empty() && !is_parameter(segment));
-        Self { template: template.into(), has_literal, ..Self::default() }
+        let before_last_parameter = template.rfind('{').map_or(template, |at| &template[..=at]);
+        let mut segments = before_last_parameter.split('/');
+        let names_kind = segments.any(|segment| !segment.is_empty() && !is_parameter(segment));
+        Self { template: template.into(), names_kind, ..Self::default() }
     }
 
     /// The template is the whole route, or the route in the nested router that holds the layer. A
@@ -83,7 +85,7 @@ impl Route {
 
     /// `/{id}` in a nested router could be `/users/{id}` or `/orders/{id}`.
     pub(super) fn is_certain(&self, head: &Head<'_>) -> bool {
-        let certain = self.has_literal || matched(head) == Some(&self.template);
+        let certain = self.names_kind || matched(head) == Some(&self.template);
         if !certain && self.warned.first() {
             let (route, full) = (&self.template, matched(head));
             tracing::warn!(

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use http::{Extensions, HeaderMap, HeaderName, Request, Response};
 use smallvec::SmallVec;
 
-use super::fields::is_irrelevant;
+use super::fields::{drops_fields, is_irrelevant};
 use super::split::SplitWatch;
 use crate::lookup::Variant;
 use crate::outcome::Outcome;
@@ -46,15 +46,20 @@ impl Callers {
 
     #[inline]
     pub(crate) fn vary(&self, headers: &HeaderMap, extensions: &Extensions, variant: &mut Variant) {
-        let mut fields: SmallVec<[_; 16]> =
-            headers.iter().filter(|(name, _)| self.splits_by(name)).collect();
+        let mut fields: SmallVec<[_; 16]> = headers
+            .iter()
+            .filter(|(name, value)| {
+                self.splits_by(name) || !self.merged && drops_fields(name, value)
+            })
+            .collect();
         // Proxies may reorder fields. The sort is stable, as the order within one name does count.
         fields.sort_by_key(|(name, _)| name.as_str());
         for (name, value) in fields {
             variant.field(name.as_str().as_bytes());
             variant.field(value.as_bytes());
         }
-        variant.field(b"");
+        // No header has such a name. A caller outside the audience must not learn from its entries.
+        variant.field(&[u8::from(self.audience.is_some_and(|may_know| may_know(extensions)))]);
         self.identities.iter().for_each(|identify| identify(extensions, variant));
     }
 

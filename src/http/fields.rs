@@ -56,6 +56,13 @@ pub(super) fn is_irrelevant(name: &HeaderName) -> bool {
         )
 }
 
+/// A proxy beneath drops the fields that `Connection` names, which can change its answer.
+#[inline]
+pub(super) fn drops_fields(name: &HeaderName, value: &HeaderValue) -> bool {
+    let is = |option: &[u8]| value.as_bytes().eq_ignore_ascii_case(option);
+    name == http::header::CONNECTION && !is(b"keep-alive") && !is(b"close")
+}
+
 /// RFC 9110 section 7.6.1 and RFC 9111 section 3.1.
 fn is_hop_by_hop(name: &str) -> bool {
     matches!(

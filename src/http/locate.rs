@@ -63,7 +63,7 @@ impl<B> RequestHead for Request<B> {
 pub(crate) type Head<'a> = dyn RequestHead + 'a;
 
 impl Head<'_> {
-    /// The URI before any router took a prefix off it.
+    /// The URI that the first router saw, or the request's own if it has met none.
     #[inline]
     pub(crate) fn original_uri(&self) -> &Uri {
         #[cfg(feature = "axum")]
@@ -71,6 +71,34 @@ impl Head<'_> {
             return original;
         }
         self.uri()
+    }
+
+    /// The URI that names the resource. That is the original one, unless a handler has sent its
+    /// request on to another server, extensions and all.
+    #[inline]
+    pub(super) fn target(&self) -> &Uri {
+        let original = self.original_uri();
+        if original.authority() == self.uri().authority() { original } else { self.uri() }
+    }
+
+    /// The axum route that took this very request.
+    pub(super) fn route(&self) -> Option<&str> {
+        #[cfg(feature = "axum")]
+        if !self.is_rewritten() {
+            return self.extensions().get().map(axum::extract::MatchedPath::as_str);
+        }
+        None
+    }
+
+    /// Whether something other than `nest` has changed the path, so that it has two names.
+    pub(super) fn is_rewritten(&self) -> bool {
+        let (uri, original) = (self.uri(), self.original_uri());
+        #[cfg(feature = "axum")]
+        if self.extensions().get::<axum::extract::NestedPath>().is_some() {
+            let stripped = uri.path() == "/" || original.path().ends_with(uri.path());
+            return !stripped || original.authority() != uri.authority();
+        }
+        original.path() != uri.path()
     }
 
     #[inline]
@@ -128,5 +156,6 @@ where
     /// The closure may give one key for `/users/7` and `/users/7/avatar`.
     fn merged_variant(&self, head: &mut Head<'_>, variant: &mut Variant) {
         variant.field(head.original_uri().path().as_bytes());
+        variant.field(head.uri().path().as_bytes());
     }
 }

@@ -1,5 +1,7 @@
 //! HTTP's side of the [`Lookup`] trait.
 
+use std::any::type_name;
+use std::sync::Once;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -28,16 +30,23 @@ fn is_read(method: &Method) -> bool {
     method == Method::GET || method == Method::HEAD
 }
 
-/// Without axum's types, `/users/7` and `/orders/7` both look like `/7` inside nested routers.
-#[cfg(not(feature = "axum"))]
-fn hides_its_url<B>(request: &Request<B>) -> bool {
-    let hidden =
-        std::any::type_name::<B>().starts_with("axum_core::") && !request.extensions().is_empty();
-    static WARNED: std::sync::Once = std::sync::Once::new();
+/// Without the types of the app's own axum, `/users/7` and `/orders/7` both look like `/7` inside
+/// nested routers. A request that has met a router has extensions.
+#[inline]
+fn hides_its_url<B: 'static>(request: &Request<B>) -> bool {
+    let body = type_name::<B>();
+    #[cfg(feature = "axum")]
+    let unknown_axum = std::any::TypeId::of::<B>() != std::any::TypeId::of::<axum::body::Body>()
+        && body.ends_with("axum_core::body::Body");
+    #[cfg(not(feature = "axum"))]
+    let unknown_axum = body.contains("axum_core::");
+    let hidden = unknown_axum && !request.extensions().is_empty();
+    static WARNED: Once = Once::new();
     if hidden {
         WARNED.call_once(|| {
             tracing::warn!(
-                "requests pass through unguarded: enable the `axum` feature of tower-miss-guard"
+                "requests pass through unguarded: enable the `axum` feature of tower-miss-guard \
+                 and use axum 0.8, or wrap the whole `Router` in the layer"
             )
         });
     }
@@ -47,12 +56,8 @@ fn hides_its_url<B>(request: &Request<B>) -> bool {
 impl<K: Key> HttpLookup<K> {
     fn is_read_only_post(&self, head: &Head<'_>) -> bool {
         let listed = |path: &str| self.read_only_posts.iter().any(|listed| listed == path);
-        #[cfg(feature = "axum")]
-        let route = head.extensions().get().map(axum::extract::MatchedPath::as_str);
-        #[cfg(not(feature = "axum"))]
-        let route = None;
         head.method() == Method::POST
-            && (listed(head.original_uri().path()) || route.is_some_and(listed))
+            && (listed(head.target().path()) || head.route().is_some_and(listed))
     }
 
     fn vary_by_declared_query(&self, uri: &Uri, variant: &mut Variant) {
@@ -72,12 +77,12 @@ impl<K: Key> HttpLookup<K> {
             Some(is_absent) => is_absent(status, response.headers()),
             None => matches!(status, StatusCode::NOT_FOUND | StatusCode::GONE),
         };
-        if by_head || extensions.get::<Absent>().is_some() {
+        if status.is_server_error() {
+            Verdict::Error
+        } else if by_head || extensions.get::<Absent>().is_some() {
             Verdict::Absent
         } else if status.is_success() || status == StatusCode::NOT_MODIFIED {
             Verdict::Found
-        } else if status.is_server_error() {
-            Verdict::Error
         } else {
             Verdict::Other
         }
@@ -100,7 +105,7 @@ impl<K: Key> Keyed for HttpLookup<K> {
 impl<K, ReqBody, ResBody, Err> Lookup<Request<ReqBody>, Response<ResBody>, Err> for HttpLookup<K>
 where
     K: Key,
-    ReqBody: Body,
+    ReqBody: Body + 'static,
     ResBody: Body<Data = Bytes>,
 {
     type Response = Response<ResponseBody<ResBody>>;
@@ -118,7 +123,6 @@ where
         let (method, body) = (request.method(), request.body());
         Poll::Ready(match located {
             Located::Foreign => Intent::Foreign,
-            #[cfg(not(feature = "axum"))]
             Located::Key(_) if is_read(method) && hides_its_url(request) => Intent::Unreadable,
             Located::Key(key)
                 if is_read(method)
@@ -154,7 +158,7 @@ where
                 request.headers().iter().filter(|(name, _)| !self.callers.splits_by(name));
             kept.left_out = left_out.map(|(name, value)| (name.clone(), value.clone())).collect();
         } else {
-            kept.target = Some(Box::new(Head::original_uri(request).clone()));
+            kept.target = Some(Box::new(Head::target(request).clone()));
         }
     }
 

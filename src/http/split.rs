@@ -56,6 +56,9 @@ impl SplitWatch {
         let (Some(((name, _), (name_hash, _))), None) = (changed.next(), changed.next()) else {
             return;
         };
+        if *name == http::header::AUTHORIZATION {
+            return;
+        }
         let splits = seen.splits.entry(name_hash).or_default();
         *splits += 1;
         if *splits >= SPLITS_TO_WARN && self.warned.first() {

@@ -45,6 +45,10 @@ impl StoredResponse {
         {
             return Poll::Ready(Err(NotStored::TooLarge));
         }
+        // RFC 9111 section 3: these make sense only to the request that they answer.
+        if matches!(response.status(), StatusCode::PARTIAL_CONTENT | StatusCode::NOT_MODIFIED) {
+            return Poll::Ready(Err(NotStored::Forbidden));
+        }
         let now = SystemTime::now();
         let fresh = freshness(response.headers(), now)?;
         let selecting = selecting(response.headers(), callers, left_out)?;
@@ -58,7 +62,14 @@ impl StoredResponse {
         })?;
         let body = Bytes::copy_from_slice(body);
 
-        let mut headers: HeaderMap = replayable(response.headers()).collect();
+        // An ignored header that comes back as it was sent is a request id of the user's own.
+        let is_echo = |field: &(HeaderName, HeaderValue)| {
+            callers.ignored.contains(&field.0)
+                && !field.0.as_str().starts_with("content-")
+                && left_out.contains(field)
+        };
+        let mut headers: HeaderMap =
+            replayable(response.headers()).filter(|field| !is_echo(field)).collect();
         if !headers.contains_key(DATE) {
             // RFC 9110 section 6.6.1.
             headers.typed_insert(Date::from(now));

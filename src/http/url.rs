@@ -7,7 +7,7 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use http::header::{CONTENT_LOCATION, LOCATION};
 use http::{HeaderMap, Uri};
 use iri_string::types::{IriAbsoluteStr, IriReferenceStr};
-use percent_encoding::percent_decode_str;
+use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, percent_encode};
 
 use super::HttpLookup;
 use super::locate::{Head, Locate, Located};
@@ -122,12 +122,12 @@ struct ByUrl;
 
 impl Locate<UrlPath> for ByUrl {
     fn key(&self, head: &mut Head<'_>) -> Located<UrlPath> {
-        Located::Key(UrlPath::new(head.original_uri().path()))
+        Located::Key(UrlPath::new(head.target().path()))
     }
 
     #[inline]
     fn encoded(&self, head: &mut Head<'_>) -> Located<EncodedKey<UrlPath>> {
-        let uri = head.original_uri();
+        let uri = head.target();
         let mut key = encode(uri.path());
         if let Some(query) = uri.query() {
             key.qualifier = BuildHasherDefault::<DefaultHasher>::new().hash_one(query);
@@ -141,20 +141,32 @@ impl Locate<UrlPath> for ByUrl {
             .field(head.headers().get(http::header::HOST).map_or(&[][..], |host| host.as_bytes()));
     }
 
+    /// The filter may list either name of a rewritten path.
+    fn may_reject(&self, head: &Head<'_>) -> bool {
+        !head.is_rewritten()
+    }
+
     fn named_by_response(&self, target: &Uri, headers: &HeaderMap) -> Vec<EncodedKey<UrlPath>> {
-        let base = format!("http://host{}", target.path());
+        let base = format!("http://host{}", escaped(target.path().as_bytes()));
         let resolve =
             |reference: &str| match (IriReferenceStr::new(reference), IriAbsoluteStr::new(&base)) {
                 (Ok(reference), Ok(base)) => {
                     UrlPath::new(&reference.resolve_against(base).to_string())
                 }
-                // Servers send spaces and brackets that no URI may hold, and clients follow them.
+                // A stray `%`, or an IPv6 host with its brackets escaped.
                 _ => UrlPath::new(reference),
             };
-        let references =
-            [LOCATION, CONTENT_LOCATION].into_iter().filter_map(|name| headers.get(name));
-        references
-            .map(|value| EncodedKey::new(&resolve(&String::from_utf8_lossy(value.as_bytes()))))
-            .collect()
+        let references = [LOCATION, CONTENT_LOCATION].map(|name| headers.get_all(name));
+        let references = references.into_iter().flatten();
+        references.map(|value| EncodedKey::new(&resolve(&escaped(value.as_bytes())))).collect()
     }
+}
+
+/// Servers send spaces and brackets that no URI may hold, and clients follow them.
+fn escaped(reference: &[u8]) -> Cow<'_, str> {
+    const BRACKETS: &AsciiSet =
+        &CONTROLS.add(b'<').add(b'>').add(b'[').add(b']').add(b'{').add(b'}');
+    const ILLEGAL: &AsciiSet =
+        &BRACKETS.add(b' ').add(b'"').add(b'\\').add(b'^').add(b'`').add(b'|');
+    percent_encode(reference, ILLEGAL).into()
 }
