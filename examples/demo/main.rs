@@ -1,0 +1,122 @@
+//! Shows cache penetration and both remedies, on a service that it starts by itself.
+//!
+//! ```sh
+//! cargo run --example demo
+//! ```
+
+mod service;
+mod setup;
+mod traffic;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+use tower_miss_guard::BoxError;
+use tower_miss_guard::report::Report;
+
+use self::service::Users;
+use self::setup::Setup;
+use self::traffic::{Answers, Client, EXISTING, NEVER_REPEATED, REPEATED, Traffic, USERS};
+
+/// Sends the same traffic to a small user service, with and without each guard.
+///
+/// The service is SQLite behind an application cache behind axum, on loopback.
+#[derive(Parser)]
+#[command(name = "demo")]
+struct Args {
+    /// Prints one JSON object in place of the table
+    #[arg(long)]
+    json: bool,
+}
+
+struct Run {
+    setup: Setup,
+    answers: Answers,
+    /// Counted by the service, not by the layers.
+    queries: service::Queries,
+    report: Report,
+}
+
+#[tokio::main]
+async fn main() -> ExitCode {
+    let args = Args::parse();
+    match compare(args.json).await {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+async fn compare(json: bool) -> Result<(), BoxError> {
+    let traffic = Traffic::new();
+    let runs = [
+        run(Setup::Unprotected, &traffic).await?,
+        run(Setup::NegativeCache, &traffic).await?,
+        run(Setup::Filter, &traffic).await?,
+        run(Setup::Both, &traffic).await?,
+    ];
+    let wrong: u64 = runs.iter().map(|run| run.answers.wrong_not_found).sum();
+    if json {
+        let [without, .., with] = &runs;
+        let figures = serde_json::json!({
+            "storage_queries_without": without.queries.empty,
+            "storage_queries_with": with.queries.empty,
+            "wrong_not_found": wrong,
+        });
+        println!("{figures}");
+    } else {
+        print_table(&runs);
+    }
+    if wrong > 0 {
+        return Err(format!("{wrong} users that exist were answered 404").into());
+    }
+    Ok(())
+}
+
+async fn run(setup: Setup, traffic: &Traffic) -> Result<Run, BoxError> {
+    eprint!("{:<15}", setup.name());
+    let users = Users::start(USERS, setup).await?;
+    let client = Client::new(users.address);
+    let mut answers = client.send(traffic, || eprint!(".")).await?;
+    let (queries, report) = (users.queries(), users.keyspace.report());
+
+    let found = client.create_and_read_back().await?;
+    answers.wrong_not_found += u64::from(!found);
+    eprintln!(" created a user and read it back: {}", if found { "200" } else { "404" });
+    Ok(Run { setup, answers, queries, report })
+}
+
+fn print_table(runs: &[Run; 4]) {
+    println!(
+        "\nEach set-up got {EXISTING} requests for ids that exist, {REPEATED} for missing ids that \
+         repeat\nand {NEVER_REPEATED} for missing ids that never repeat.\n"
+    );
+    println!("                 SQLite queries for    empty-hit    latency (ms)     wrong");
+    println!("set-up           existing   missing        ratio   median     p99     404s");
+    for Run { setup, answers, queries, report } in runs {
+        println!(
+            "{:<15}{:>10}{:>10}{:>12.2}%{:>9.2}{:>8.2}{:>9}",
+            setup.name(),
+            queries.found,
+            queries.empty,
+            report.total.empty_hit_ratio * 100.0,
+            answers.latency_ms(50),
+            answers.latency_ms(99),
+            answers.wrong_not_found,
+        );
+    }
+
+    let [unprotected, negative_cache, filter, _] = runs;
+    let absorbed =
+        |run: &Run| 100.0 * (1.0 - run.queries.empty as f64 / unprotected.queries.empty as f64);
+    println!("\nAdvice from HitRateLayer alone, in the unprotected run:");
+    println!("  {}", unprotected.report.missing.advice.to_string().replace("; ", ";\n  "));
+    println!("Measured afterwards:");
+    println!(
+        "  the negative cache absorbed {:.2}% and the filter {:.2}%",
+        absorbed(negative_cache),
+        absorbed(filter)
+    );
+}

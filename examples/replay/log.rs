@@ -1,0 +1,75 @@
+//! Reads a log twice, a line at a time.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read, Seek, Take};
+use std::mem;
+use std::path::Path;
+
+use crate::entry::{Entry, Unreadable};
+
+const MAX_LINE_BYTES: usize = 128 * 1024;
+const SHOWN_BYTES: usize = 100;
+
+#[derive(Default)]
+pub struct Skipped {
+    pub count: u64,
+    /// The first of them: its number, its fault and how it starts.
+    pub first: Option<String>,
+}
+
+pub struct Log {
+    /// Ends where the file did when it was opened, so that a live log reads the same both times.
+    reader: Take<BufReader<File>>,
+    len: u64,
+    line: Vec<u8>,
+    line_number: u64,
+    skipped: Skipped,
+}
+
+impl Log {
+    pub fn open(path: &Path) -> io::Result<Self> {
+        let metadata = path.metadata()?;
+        if !metadata.is_file() {
+            return Err(io::Error::other("a log is read twice, so it must be a regular file"));
+        }
+        let len = metadata.len();
+        let reader = BufReader::new(File::open(path)?).take(len);
+        Ok(Self { reader, len, line: Vec::new(), line_number: 0, skipped: Skipped::default() })
+    }
+
+    pub fn next_entry(&mut self) -> io::Result<Option<Entry>> {
+        loop {
+            self.line.clear();
+            let mut bounded = self.reader.by_ref().take(MAX_LINE_BYTES as u64);
+            if bounded.read_until(b'\n', &mut self.line)? == 0 {
+                return Ok(None);
+            }
+            self.line_number += 1;
+            if self.line.len() == MAX_LINE_BYTES && !self.line.ends_with(b"\n") {
+                self.reader.skip_until(b'\n')?;
+                self.skip(Unreadable::TooLong);
+            } else if !self.line.trim_ascii().is_empty() {
+                match Entry::parse(&String::from_utf8_lossy(&self.line)) {
+                    Ok(entry) => return Ok(Some(entry)),
+                    Err(fault) => self.skip(fault),
+                }
+            }
+        }
+    }
+
+    fn skip(&mut self, fault: Unreadable) {
+        self.skipped.count += 1;
+        self.skipped.first.get_or_insert_with(|| {
+            let start = self.line[..self.line.len().min(SHOWN_BYTES)].trim_ascii();
+            format!("line {}: {fault}: {}", self.line_number, start.escape_ascii())
+        });
+    }
+
+    /// Goes back to the start, and returns the lines that were skipped on the way.
+    pub fn rewind(&mut self) -> io::Result<Skipped> {
+        self.reader.get_mut().rewind()?;
+        self.reader.set_limit(self.len);
+        self.line_number = 0;
+        Ok(mem::take(&mut self.skipped))
+    }
+}

@@ -1,0 +1,132 @@
+//! The stacks of layers that each request goes through, side by side.
+
+use std::collections::HashSet;
+use std::convert::Infallible;
+use std::time::Duration;
+
+use http::{Request, Response, StatusCode};
+use tower::util::BoxCloneService;
+use tower::{Layer, Service, ServiceExt, service_fn};
+use tower_miss_guard::http::{UrlPath, by_url};
+use tower_miss_guard::report::MissingKeys;
+use tower_miss_guard::{
+    AnnounceError, BloomGuardLayer, ConfigError, Filter, HitRateLayer, Keyspace,
+    NegativeCacheLayer, NewKeys, Outcome, Source,
+};
+
+use crate::entry::Entry;
+
+/// A report covers recent misses only, so one is taken after this many and the fullest is kept.
+const MISSES_PER_REPORT: u64 = 250;
+
+pub struct Setup {
+    pub name: &'static str,
+    pub keyspace: Keyspace<UrlPath>,
+    stack: BoxCloneService<Request<String>, Option<Outcome>, Infallible>,
+    /// Lookups that reached the handler and found nothing.
+    pub empty: u64,
+    /// Logged successes that a guard answered "not found".
+    pub wrong_not_found: u64,
+    /// Logged errors, such as 403 and 500, that a guard answered "not found".
+    pub masked_errors: u64,
+}
+
+/// The handler. The logged status travels as an extension, which the layers do not read.
+async fn as_logged(request: Request<String>) -> Result<Response<String>, Infallible> {
+    let mut response = Response::default();
+    *response.status_mut() = *request.extensions().get::<StatusCode>().expect("set by `send`");
+    Ok(response)
+}
+
+impl Setup {
+    fn new<S, B>(name: &'static str, keyspace: Keyspace<UrlPath>, stack: S) -> Self
+    where
+        S: Service<Request<String>, Response = Response<B>, Error = Infallible>,
+        S: Clone + Send + 'static,
+        S::Future: Send,
+        B: 'static,
+    {
+        let outcome = |response: Response<B>| response.extensions().get().copied();
+        let stack = BoxCloneService::new(stack.map_response(outcome));
+        Self { name, keyspace, stack, empty: 0, wrong_not_found: 0, masked_errors: 0 }
+    }
+
+    async fn send(&mut self, entry: &Entry) {
+        let mut request = Request::new(String::new());
+        *request.method_mut() = entry.method.clone();
+        *request.uri_mut() = entry.target.clone();
+        request.extensions_mut().insert(entry.status);
+        let Ok(stack) = self.stack.ready().await;
+        let Ok(outcome) = stack.call(request).await;
+        self.empty += u64::from(outcome == Some(Outcome::EmptyHit));
+        if outcome.is_some_and(Outcome::is_absorbed) && !entry.was_missing() {
+            self.wrong_not_found += u64::from(entry.succeeded());
+            self.masked_errors += u64::from(!entry.succeeded());
+        }
+    }
+}
+
+pub struct Setups {
+    pub unprotected: Setup,
+    /// A negative cache on a site that never calls `created`.
+    pub unannounced: Setup,
+    pub negative_cache: Setup,
+    pub filter: Setup,
+    pub both: Setup,
+    busiest: MissingKeys,
+}
+
+impl Setups {
+    pub fn start(existing: &HashSet<UrlPath>, ttl: Duration) -> Result<Self, ConfigError> {
+        let urls = || Keyspace::urls().negative_ttl(ttl);
+        let paths = || Filter::bloom(Source::keys(existing.iter().cloned()), NewKeys::Announced);
+        let lookup = || by_url().existence_is_public();
+        let handler = service_fn(as_logged);
+        let remembering = |name| {
+            let urls = urls().start()?;
+            let stack = NegativeCacheLayer::new(&urls, lookup()).layer(handler);
+            Ok::<_, ConfigError>(Setup::new(name, urls, stack))
+        };
+
+        let counted = urls().start()?;
+        let counting = HitRateLayer::new(&counted, lookup()).layer(handler);
+        let filtered = urls().filter(paths()).start()?;
+        let filtering = BloomGuardLayer::new(&filtered, lookup()).layer(handler);
+        let protected = urls().filter(paths()).start()?;
+        let protecting = protected.protect(lookup()).layer(handler);
+        Ok(Self {
+            busiest: counted.report().missing,
+            unprotected: Setup::new("unprotected", counted, counting),
+            unannounced: remembering("negative cache, no `created`")?,
+            negative_cache: remembering("negative cache")?,
+            filter: Setup::new("filter", filtered, filtering),
+            both: Setup::new("both", protected, protecting),
+        })
+    }
+
+    /// What the site's publishing would do.
+    pub async fn announce(&self, path: &UrlPath) -> Result<(), AnnounceError> {
+        for setup in [&self.negative_cache, &self.filter, &self.both] {
+            setup.keyspace.created(path).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn send(&mut self, entry: &Entry) {
+        let empty_before = self.unprotected.empty;
+        let Self { unprotected, unannounced, negative_cache, filter, both, .. } = self;
+        for setup in [unprotected, unannounced, negative_cache, filter, both] {
+            setup.send(entry).await;
+        }
+        let empty = self.unprotected.empty;
+        if empty > empty_before && empty.is_multiple_of(MISSES_PER_REPORT) {
+            self.busiest = self.busiest_misses();
+        }
+    }
+
+    /// What `HitRateLayer` alone saw, at the time when its report covered the most misses.
+    pub fn busiest_misses(&self) -> MissingKeys {
+        let now = self.unprotected.keyspace.report().missing;
+        if now.lookups >= self.busiest.lookups { now } else { self.busiest.clone() }
+    }
+}
