@@ -185,6 +185,8 @@ impl<K: Key> Filter<K> {
         )?;
         unless(self.max_age != Some(Duration::ZERO), "max_age", "must be longer than zero")?;
         unless(!self.stall_timeout.is_zero(), "stall_timeout", "must be longer than zero")?;
+        let names_a_file = self.snapshot.as_ref().is_none_or(|path| path.file_name().is_some());
+        unless(names_a_file, "snapshot", "must name a file")?;
         match self.source.origin {
             Origin::Scan(_) => return Ok(()),
             Origin::Fixed(_) => {

@@ -18,7 +18,7 @@ use crate::key::{EncodedKey, IntegerKey, parse_integer};
 pub(crate) const POLL_EVERY: Duration = Duration::from_secs(1);
 pub(crate) const STALE_AFTER: Duration = Duration::from_secs(3);
 
-type Query = Box<dyn Fn() -> BoxFuture<'static, Result<i128, BoxError>> + Send + Sync>;
+type Query = Box<dyn Fn() -> BoxFuture<'static, Result<Option<i128>, BoxError>> + Send + Sync>;
 
 /// The settings of [`NewKeys::Increasing`](crate::NewKeys::Increasing).
 pub struct Increasing<K> {
@@ -28,18 +28,16 @@ pub struct Increasing<K> {
 
 impl<K: IntegerKey> Increasing<K> {
     /// `highest` is a cheap query for the highest id in use, `None` for an empty table. It runs
-    /// once a second and must read the primary.
+    /// once a second and must read the primary. No id is rejected until it has returned one.
     pub fn new<F, Fut, E>(highest: F) -> Self
     where
         F: Fn() -> Fut + Send + Sync + 'static,
         Fut: Future<Output = Result<Option<K>, E>> + Send + 'static,
         E: Into<BoxError>,
     {
-        let number = |id: Result<Option<K>, E>| match id.map_err(Into::into)? {
-            Some(id) => {
-                parse_integer(EncodedKey::new(&id).as_bytes()).ok_or("not an integer".into())
-            }
-            None => Ok(0),
+        let number = |id: Result<Option<K>, E>| {
+            let parse = |id| parse_integer(EncodedKey::new(&id).as_bytes()).ok_or("not an integer");
+            Ok(id.map_err(Into::into)?.map(parse).transpose()?)
         };
         let query: Query = Box::new(move || highest().map(number).boxed());
         let sequence = Sequence { query, margin: 10_000, headroom: 100_000, polled: None.into() };
@@ -70,8 +68,14 @@ impl<K> fmt::Debug for Increasing<K> {
     }
 }
 
+/// The id up to which a scan was complete. An empty table does not show where its sequence starts.
+pub(crate) fn complete_up_to(highest: Option<i128>) -> i128 {
+    highest.unwrap_or(i128::MIN)
+}
+
+#[derive(Clone, Copy)]
 struct Polled {
-    highest: i128,
+    highest: Option<i128>,
     asked: Moment,
 }
 
@@ -83,14 +87,17 @@ pub(crate) struct Sequence {
 }
 
 impl Sequence {
-    pub(crate) async fn poll(&self, clock: Clock) -> Result<i128, BoxError> {
+    pub(crate) async fn poll(&self, clock: Clock) -> Result<Option<i128>, BoxError> {
         let asked = clock.now();
         let query = AssertUnwindSafe(async { (self.query)().await }).catch_unwind();
         let highest = query.await.map_err(|_| "the query panicked")??;
         self.polled.rcu(|last| {
+            let last = last.as_deref().copied().unwrap_or(Polled { highest, asked });
             // Deleting the newest rows lowers the answer, but not the sequence.
-            let highest = last.as_ref().map_or(highest, |last| last.highest.max(highest));
-            Some(Arc::new(Polled { highest, asked }))
+            Some(Arc::new(Polled {
+                highest: highest.max(last.highest),
+                asked: asked.max(last.asked),
+            }))
         });
         Ok(highest)
     }
@@ -104,6 +111,8 @@ impl Sequence {
     pub(super) fn live_range(&self, now: Moment) -> Option<RangeInclusive<i128>> {
         let polled = self.polled.load();
         let polled = polled.as_ref().filter(|polled| now.since(polled.asked) <= STALE_AFTER)?;
-        Some(self.floor(polled.highest)..=polled.highest.saturating_add(self.headroom.into()))
+        Some(polled.highest.map_or(i128::MIN..=i128::MAX, |highest| {
+            self.floor(highest)..=highest.saturating_add(self.headroom.into())
+        }))
     }
 }

@@ -22,7 +22,7 @@ use arc_swap::ArcSwap;
 use futures::stream::BoxStream;
 
 use self::checks::Checks;
-use self::increasing::Sequence;
+use self::increasing::{Sequence, complete_up_to};
 use self::recent::RecentKeys;
 use self::scan::Build;
 use self::schedule::Schedule;
@@ -62,13 +62,14 @@ pub(crate) struct Loaded {
 }
 
 impl Loaded {
+    /// Measures the set, which may be slow.
     pub(crate) fn new(
         set: Box<dyn KeySet>,
         provenance: Provenance,
         scan_started: Moment,
         doubts: Option<u64>,
-    ) -> Arc<Self> {
-        Arc::new(Self { bytes: set.bytes(), set, provenance, scan_started, doubts })
+    ) -> Self {
+        Self { bytes: set.bytes(), set, provenance, scan_started, doubts }
     }
 }
 
@@ -120,20 +121,26 @@ impl FilterState {
     }
 
     fn load_fixed(&self, keys: &Batch, now: Moment) -> Result<(), RebuildError> {
-        let scanned = self.start_build(Some(keys.keys().len() as u64))?.finish_with(keys)?;
-        let highest = Some(scanned.highest.unwrap_or(0));
+        let scanned = self.start_build(Some(keys.keys().len() as u64))()?.finish_with(keys)?;
+        let highest = self.sequence().map(|_| complete_up_to(scanned.highest));
         let provenance = Provenance {
             scan_started: SystemTime::now(),
             keys: scanned.keys,
             highest,
             position: None,
         };
-        self.install(Loaded::new(scanned.set, provenance, now, Some(0)), Duration::ZERO, now);
+        let loaded = Loaded::new(scanned.set, provenance, now, Some(0));
+        self.install(Arc::new(loaded), Duration::ZERO, now);
         Ok(())
     }
 
-    pub(crate) fn start_build(&self, expected: Option<u64>) -> Result<Build, RebuildError> {
-        Build::new(&*self.kind, expected, self.sequence().is_some())
+    /// Returns the work to do, as a set may be slow to start.
+    pub(crate) fn start_build(
+        &self,
+        expected: Option<u64>,
+    ) -> impl FnOnce() -> Result<Build, RebuildError> + use<> {
+        let (kind, track_highest) = (self.kind.clone(), self.sequence().is_some());
+        move || Build::new(&*kind, expected, track_highest)
     }
 
     pub(crate) fn sequence(&self) -> Option<&Sequence> {
@@ -155,16 +162,16 @@ impl FilterState {
 
     fn usable<'v>(&self, view: &'v View, now: Moment) -> Result<&'v Loaded, PassReason> {
         match view.trusted() {
-            Some(loaded) if now <= loaded.scan_started.plus(self.max_age) => Ok(loaded),
+            Some(loaded) if now < loaded.scan_started.plus(self.max_age) => Ok(loaded),
             Some(_) => Err(PassReason::TooOld),
             None if view.loaded.is_some() => Err(PassReason::StoodDown),
             None => Err(PassReason::NotLoaded),
         }
     }
 
-    /// How long the loaded filter has before it is too old.
-    pub(crate) fn time_left(&self, now: Moment) -> Option<Duration> {
-        Some(self.view.load().trusted()?.scan_started.plus(self.max_age).since(now))
+    /// When the loaded filter becomes too old, if it is trusted.
+    pub(crate) fn expires(&self) -> Option<Moment> {
+        Some(self.view.load().trusted()?.scan_started.plus(self.max_age))
     }
 
     pub(crate) fn readiness(&self, now: Moment) -> Result<(), PassReason> {

@@ -93,7 +93,7 @@ impl Build {
     }
 }
 
-async fn off_thread<T: Send + 'static>(
+pub(crate) async fn off_thread<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, RebuildError> + Send + 'static,
 ) -> Result<T, RebuildError> {
     tokio::task::spawn_blocking(work).await.unwrap_or(Err(RebuildError::Panicked))

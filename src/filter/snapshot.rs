@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use super::set::{KeySet, SetKind};
-use super::wire::{malformed, read_array, read_bytes, read_u64, write_bytes, write_u64};
+use super::wire::{Summing, malformed, read_array, read_bytes, read_u64, write_bytes, write_u64};
 use crate::error::SnapshotError;
 use crate::key::parse_integer;
 
@@ -16,6 +16,12 @@ const VERSION: u32 = 1;
 /// Magic, version, the body's length and checksum, and the checksum of those four.
 const PREAMBLE: usize = 8 + 4 + 8 + 4 + 4;
 const MAX_TEXT: u64 = 4096;
+const MAX_CLOCK_SKEW: Duration = Duration::from_secs(60);
+
+/// Whether a time is further in the future than clocks may differ.
+pub(crate) fn lies_ahead(time: SystemTime) -> bool {
+    time.duration_since(SystemTime::now()).is_ok_and(|ahead| ahead > MAX_CLOCK_SKEW)
+}
 
 /// What a set cannot say of itself.
 #[derive(Clone, Debug)]
@@ -26,6 +32,14 @@ pub(crate) struct Provenance {
     pub(crate) highest: Option<i128>,
     /// Where the change feed stood when the scan began.
     pub(crate) position: Option<String>,
+}
+
+/// Tells a file from the one before it. Time and length alone may be the same for both.
+#[derive(PartialEq)]
+pub(crate) struct Edition {
+    modified: SystemTime,
+    len: u64,
+    preamble: Vec<u8>,
 }
 
 type Restored = (Box<dyn KeySet>, Provenance);
@@ -84,40 +98,58 @@ impl SnapshotFile {
         Ok(())
     }
 
+    pub(crate) fn edition(&self) -> io::Result<Edition> {
+        let mut file = File::open(&self.path)?;
+        let (metadata, preamble) = (file.metadata()?, read_preamble(&mut file)?);
+        Ok(Edition { modified: metadata.modified()?, len: metadata.len(), preamble })
+    }
+
     /// Loads the file, unless `wanted` turns it down.
     pub(crate) fn load(
         &self,
         wanted: impl FnOnce(&Provenance) -> bool,
     ) -> Result<Option<Restored>, SnapshotError> {
         let mut file = BufReader::with_capacity(1 << 16, File::open(&self.path)?);
-        let len = verify(&mut file)?;
+        let (len, sum) = verify(&mut file)?;
         file.seek(SeekFrom::Start(PREAMBLE as u64))?;
-        let body = &mut file.take(len);
-        let unreadable = |error: io::Error| SnapshotError::Malformed(error.to_string());
+        let mut body = Summing::new(file).take(len);
+        let unreadable = |error: io::Error| match error.raw_os_error() {
+            Some(_) => error.into(),
+            None => SnapshotError::Malformed(error.to_string()),
+        };
 
         for (what, expected) in self.identity() {
-            let found = read_text(body).map_err(unreadable)?.unwrap_or_default();
+            let found = read_text(&mut body).map_err(unreadable)?.unwrap_or_default();
             if found != expected {
                 return Err(SnapshotError::Mismatch { what, expected: expected.into(), found });
             }
         }
-        let provenance = read_provenance(body).map_err(unreadable)?;
+        let provenance = read_provenance(&mut body).map_err(unreadable)?;
         if !wanted(&provenance) {
             return Ok(None);
         }
         let set_len = body.limit();
-        let set = self.set_kind.read_from(body, set_len).map_err(unreadable)?;
+        let set = self.set_kind.read_from(&mut body, set_len).map_err(unreadable)?;
         if body.limit() > 0 {
             return Err(unreadable(malformed("bytes follow the set")));
+        }
+        // `cp` overwrites in place, so what was read need not be what was verified.
+        if body.into_inner().sum.finalize() != sum {
+            return Err(SnapshotError::Checksum);
         }
         Ok(Some((set, provenance)))
     }
 }
 
-/// Checks the whole file before any of it is believed, and returns the body's length.
-fn verify(file: &mut dyn Read) -> Result<u64, SnapshotError> {
+fn read_preamble(file: &mut dyn Read) -> io::Result<Vec<u8>> {
     let mut preamble = Vec::new();
     file.take(PREAMBLE as u64).read_to_end(&mut preamble)?;
+    Ok(preamble)
+}
+
+/// Checks the whole file before any of it is believed. Returns the body's length and checksum.
+fn verify(file: &mut dyn Read) -> Result<(u64, u32), SnapshotError> {
+    let preamble = read_preamble(file)?;
     if !preamble.iter().zip(MAGIC).all(|(found, magic)| found == magic) {
         return Err(SnapshotError::NotASnapshot);
     }
@@ -142,7 +174,7 @@ fn verify(file: &mut dyn Read) -> Result<u64, SnapshotError> {
     if body.len > len || body.sum.finalize() != sum {
         return Err(SnapshotError::Checksum);
     }
-    Ok(len)
+    Ok((len, sum))
 }
 
 fn read_text(body: &mut dyn Read) -> io::Result<Option<String>> {
@@ -152,35 +184,16 @@ fn read_text(body: &mut dyn Read) -> io::Result<Option<String>> {
 }
 
 fn read_provenance(body: &mut dyn Read) -> io::Result<Provenance> {
+    let scan_started = UNIX_EPOCH + Duration::from_nanos(read_u64(body)?);
+    // It would never grow old, and would displace newer filters.
+    if lies_ahead(scan_started) {
+        return Err(malformed("it is dated in the future; check the clocks"));
+    }
+    let id = |id: String| parse_integer(id.as_bytes()).ok_or_else(|| malformed("not an id"));
     Ok(Provenance {
-        scan_started: UNIX_EPOCH + Duration::from_nanos(read_u64(body)?),
+        scan_started,
         keys: read_u64(body)?,
-        highest: read_text(body)?.and_then(|id| parse_integer(id.as_bytes())),
+        highest: read_text(body)?.map(id).transpose()?,
         position: read_text(body)?,
     })
-}
-
-struct Summing<W> {
-    inner: W,
-    len: u64,
-    sum: crc32fast::Hasher,
-}
-
-impl<W> Summing<W> {
-    fn new(inner: W) -> Self {
-        Self { inner, len: 0, sum: crc32fast::Hasher::new() }
-    }
-}
-
-impl<W: Write> Write for Summing<W> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let written = self.inner.write(bytes)?;
-        self.len += written as u64;
-        self.sum.update(&bytes[..written]);
-        Ok(written)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        self.inner.flush()
-    }
 }

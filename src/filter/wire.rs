@@ -33,3 +33,41 @@ pub(super) fn write_bytes(writer: &mut dyn Write, bytes: &[u8]) -> io::Result<()
     write_u64(writer, bytes.len() as u64)?;
     writer.write_all(bytes)
 }
+
+/// Counts and checksums the bytes that pass through it.
+pub(super) struct Summing<T> {
+    inner: T,
+    pub(super) len: u64,
+    pub(super) sum: crc32fast::Hasher,
+}
+
+impl<T> Summing<T> {
+    pub(super) fn new(inner: T) -> Self {
+        Self { inner, len: 0, sum: crc32fast::Hasher::new() }
+    }
+
+    fn add(&mut self, bytes: &[u8]) {
+        self.len += bytes.len() as u64;
+        self.sum.update(bytes);
+    }
+}
+
+impl<R: Read> Read for Summing<R> {
+    fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
+        let read = self.inner.read(bytes)?;
+        self.add(&bytes[..read]);
+        Ok(read)
+    }
+}
+
+impl<W: Write> Write for Summing<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let written = self.inner.write(bytes)?;
+        self.add(&bytes[..written]);
+        Ok(written)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.inner.flush()
+    }
+}
