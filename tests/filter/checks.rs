@@ -1,0 +1,180 @@
+//! Sampled checks of rejections, and the three modes.
+
+use std::time::Duration;
+
+use tokio::time::sleep;
+use tower_miss_guard::{Filter, Keyspace, Mode, NewKeys, PassReason, Source};
+
+use crate::app::{ABSENT, App, Table, ready, secs, settle};
+use crate::support::Logs;
+
+const CHECK_GAP: Duration = Duration::from_millis(100);
+
+async fn checking_each(new_keys: NewKeys<u64>) -> (Table, App) {
+    let table = Table::with(1..=100);
+    let app = table.ready(table.filter(new_keys).check_one_in(1)).await;
+    (table, app)
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_rejection_in_a_thousand_is_checked_by_default_and_none_at_zero() {
+    let table = Table::with(1..=100);
+    let default = Filter::bloom(table.source(), NewKeys::Announced);
+    for (filter, checked) in [(table.announced().check_one_in(0), 0), (default, 5)] {
+        let app = table.ready(filter).await;
+        for id in ABSENT..ABSENT + 5500 {
+            assert!(!app.finds(id).await);
+            if id % 500 == 0 {
+                sleep(CHECK_GAP).await;
+            }
+        }
+        assert_eq!((app.health().checked, table.lookups()), (checked, checked));
+        assert_eq!(app.users.report().total.rejected, 5500 - checked);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn at_most_ten_rejections_a_second_are_checked() {
+    let (table, app) = checking_each(NewKeys::Announced).await;
+    for id in ABSENT..ABSENT + 300 {
+        app.finds(id).await;
+        settle().await;
+    }
+    assert_eq!(table.lookups(), 30);
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_check_is_in_flight_at_a_time_and_a_dropped_one_makes_room() {
+    let (table, app) = checking_each(NewKeys::Announced).await;
+    table.lock().lookup_time = secs(60);
+    let check = tokio::spawn(app.finds(ABSENT));
+    sleep(secs(5)).await;
+    assert!(app.rejects(ABSENT + 1).await);
+    assert_eq!(table.lookups(), 1);
+
+    check.abort();
+    settle().await;
+    assert!(!app.rejects(ABSENT + 2).await);
+    assert_eq!(table.lookups(), 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_wrong_rejection_is_served_and_the_filter_stands_down_until_rebuilt() {
+    let logs = Logs::capture();
+    let (table, app) = checking_each(NewKeys::Announced).await;
+    table.lock().scan_time = secs(30);
+    table.lock().rows.extend(7001..=7010);
+    assert!(app.finds(7001).await);
+    assert_eq!(app.health().wrong_rejections, 1);
+    assert_eq!(app.health().not_ready, Some(PassReason::StoodDown));
+    assert_eq!(logs.lines_with("the filter lacked a key that exists"), 1);
+    assert_eq!(logs.lines_with("key="), 0);
+    app.assert_finds_all(7001..=7010).await;
+
+    ready(&app.users).await;
+    assert_eq!((table.scans(), app.health().keys), (2, 110));
+}
+
+#[tokio::test(start_paused = true)]
+async fn within_the_cool_down_a_wrongly_rejected_key_is_only_admitted() {
+    let (table, app) = checking_each(NewKeys::Announced).await;
+    for (id, after, scans) in [(101, 0, 2), (102, 1, 2), (103, 290, 2), (104, 10, 3)] {
+        sleep(secs(after)).await;
+        table.insert(id);
+        assert!(app.finds(id).await);
+        settle().await;
+        assert!(app.users.is_ready() && app.users.may_exist(&id));
+        assert_eq!(table.scans(), scans, "after id {id}");
+    }
+    assert_eq!(app.health().wrong_rejections, 4);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_scan_that_began_before_a_wrong_rejection_does_not_end_the_stand_down() {
+    let (table, app) = checking_each(NewKeys::Announced).await;
+    table.lock().scan_time = secs(30);
+    let rebuilt = app.users.rebuild();
+    settle().await;
+    table.lock().rows.extend([101, 102]);
+    assert!(app.finds(101).await);
+    rebuilt.await.unwrap();
+    assert!(app.users.may_exist(&102) && !app.users.is_ready());
+    ready(&app.users).await;
+    assert_eq!(app.health().keys, 102);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_scan_after_a_stand_down_gives_a_replica_the_hold_off_to_catch_up() {
+    let table = Table::with(1..=100);
+    let users = Keyspace::builder("users").hold_off(secs(2));
+    let app = table.serve(users.filter(table.announced().check_one_in(1)));
+    ready(&app.users).await;
+    table.freeze_replica();
+    table.lock().rows.extend([101, 102]);
+    assert!(app.finds(101).await);
+    sleep(secs(1)).await;
+    table.lock().replica = None;
+    ready(&app.users).await;
+    assert!(app.users.may_exist(&102));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_key_announced_during_its_check_is_no_wrong_rejection() {
+    let (table, app) = checking_each(NewKeys::Announced).await;
+    table.lock().lookup_time = secs(1);
+    let check = tokio::spawn(app.finds(101));
+    settle().await;
+    app.create(101).await;
+    assert!(check.await.unwrap());
+    assert_eq!((app.health().checked, app.health().wrong_rejections), (1, 0));
+    assert!(app.users.is_ready());
+}
+
+#[tokio::test(start_paused = true)]
+async fn at_rebuild_a_wrong_rejection_is_only_served_and_counted() {
+    let logs = Logs::capture();
+    let (table, app) = checking_each(NewKeys::AtRebuild).await;
+    table.insert(101);
+    assert!(app.finds(101).await);
+    settle().await;
+    assert_eq!((app.health().wrong_rejections, table.scans()), (1, 1));
+    assert!(app.users.is_ready() && !app.users.may_exist(&101));
+    assert_eq!(logs.lines_with("WARN"), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_fixed_list_that_proves_incomplete_stands_down_for_good() {
+    let table = Table::with(1..=102);
+    let app = table.start(Filter::bloom(Source::keys(1..=100), NewKeys::Announced).check_one_in(1));
+    assert!(app.finds(101).await);
+    sleep(secs(600)).await;
+    assert_eq!(app.health().not_ready, Some(PassReason::StoodDown));
+    assert!(app.users.may_exist(&102));
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_modes_switch_while_running() {
+    let table = Table::with(1..=100);
+    let app = table.ready(table.announced().mode(Mode::Shadow)).await;
+    assert!(!app.rejects(ABSENT).await);
+    assert_eq!((app.health().shadowed, app.health().rejecting), (1, false));
+
+    app.users.set_mode(Mode::Off);
+    assert!(!app.rejects(ABSENT + 1).await);
+    assert_eq!((app.health().shadowed, app.health().passed[&PassReason::Off]), (1, 1));
+    app.create(101).await;
+
+    app.users.set_mode(Mode::Enforce);
+    assert!(app.rejects(ABSENT + 2).await && app.health().rejecting);
+    assert_eq!(table.lookups(), 2);
+    assert!(app.finds(101).await, "a key created while the filter was off is known");
+}
+
+#[tokio::test(start_paused = true)]
+async fn shadow_mode_counts_every_key_that_would_have_been_hidden() {
+    let table = Table::with(1..=100);
+    let app = table.ready(table.filter(NewKeys::AtRebuild).mode(Mode::Shadow)).await;
+    table.lock().rows.extend(101..=120);
+    app.assert_finds_all(1..=120).await;
+    assert_eq!((app.health().shadowed, app.health().wrong_rejections), (20, 20));
+}

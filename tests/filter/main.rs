@@ -1,0 +1,19 @@
+//! The filter: its sources, rebuilds, checks and snapshots, on paused time.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod app;
+mod layout;
+
+mod checks;
+mod damaged_snapshots;
+mod failed_scans;
+mod fixtures;
+mod fleet;
+mod increasing;
+mod recent_keys;
+mod schedules;
+mod sets;
+mod snapshots;
+mod sources;
