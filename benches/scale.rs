@@ -1,0 +1,142 @@
+//! Builds a large filter through a keyspace, beside one plain `bloomfilter::Bloom`.
+//!
+//! It fails if a key is lost or the false-positive rate is not kept.
+
+mod support;
+
+use std::convert::Infallible;
+use std::hint::black_box;
+use std::ops::Range;
+
+use clap::Parser;
+use tokio::runtime::Runtime;
+use tower_miss_guard::{Filter, KeySink, Keyspace, NewKeys, Source};
+
+use self::support::{Heap, compare, seconds, spread};
+
+const ABSENT_PROBES: u64 = 10_000_000;
+const MB: f64 = 1e6;
+
+#[derive(Parser)]
+struct Args {
+    /// How many keys to build from.
+    #[arg(default_value_t = 10_000_000, value_parser = clap::value_parser!(u64).range(1..))]
+    keys: u64,
+    /// The false-positive rate.
+    #[arg(long, default_value_t = 0.01)]
+    rate: f64,
+    /// Build without a count hint.
+    #[arg(long)]
+    no_hint: bool,
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+struct Built {
+    keyspace: Keyspace<u64>,
+    seconds: f64,
+    bytes: f64,
+    peak: f64,
+}
+
+fn source(keys: u64, key: impl Fn(u64) -> u64 + Copy + Send + Sync + 'static) -> Source<u64> {
+    Source::scan(move |mut sink: KeySink<u64>| async move {
+        for n in 0..keys {
+            sink.push(&key(n)).await;
+        }
+        Ok::<_, Infallible>(())
+    })
+}
+
+fn build(runtime: &Runtime, filter: Filter<u64>) -> Built {
+    let _context = runtime.enter();
+    let heap = Heap::watch();
+    let keyspace = Keyspace::builder("scale").filter(filter).start().expect("valid settings");
+    let seconds = seconds(|| runtime.block_on(keyspace.ready()));
+    let bytes = keyspace.report().filter.expect("it has a filter").bytes as f64;
+    Built { keyspace, seconds, bytes, peak: heap.peak() }
+}
+
+/// Counts on two threads, since this takes longer than the build.
+fn count(range: Range<u64>, test: impl Fn(u64) -> bool + Sync) -> u64 {
+    let middle = range.start.midpoint(range.end);
+    let count = |range: Range<u64>| range.filter(|&n| test(n)).count() as u64;
+    std::thread::scope(|scope| {
+        let upper = scope.spawn(|| count(middle..range.end));
+        count(range.start..middle) + upper.join().expect("no panic")
+    })
+}
+
+/// Nanoseconds a lookup, each time over new absent keys.
+fn absent_lookups(mut next: u64, contains: impl Fn(u64) -> bool) -> impl FnMut() -> f64 {
+    const ROUND: u64 = 200_000;
+    move || {
+        next += ROUND;
+        let round = next - ROUND..next;
+        seconds(|| round.for_each(|n| _ = black_box(contains(black_box(spread(n)))))) * 1e9
+            / ROUND as f64
+    }
+}
+
+fn bitmap(runtime: &Runtime, keys: u64) {
+    // With no holes the ids would compress to almost nothing.
+    let id = |n| n + n / 15;
+    let Built { keyspace, seconds, bytes, peak } =
+        build(runtime, Filter::bitmap(source(keys, id), NewKeys::Announced));
+    println!(
+        "bitmap, one id in 16 missing: {seconds:.1} s, {:.1} MB, peak {:.1} MB",
+        bytes / MB,
+        peak / MB
+    );
+    let wrong =
+        count(0..id(keys).min(ABSENT_PROBES), |id| keyspace.may_exist(&id) == (id % 16 == 15));
+    assert_eq!(wrong, 0, "the bitmap is not exact");
+}
+
+fn main() {
+    let Args { keys, rate, no_hint, .. } = Args::parse();
+    let runtime = Runtime::new().expect("a runtime");
+    bitmap(&runtime, keys);
+
+    let filter = Filter::bloom(source(keys, spread), NewKeys::Announced).false_positive_rate(rate);
+    let ours = build(&runtime, if no_hint { filter } else { filter.expected_keys(keys) });
+    let (megabytes, bits) = (ours.bytes / MB, ours.bytes * 8.0);
+    println!(
+        "bloom: {:.1} s, {megabytes:.1} MB ({bits:.3e} bits), peak {:.1} MB",
+        ours.seconds,
+        ours.peak / MB
+    );
+
+    let mut plain = bloomfilter::Bloom::new_for_fp_rate_with_seed(
+        keys as usize,
+        rate,
+        b"one plain filter, and its seed..",
+    )
+    .expect("a plain filter");
+    let plain_seconds = seconds(|| (0..keys).for_each(|n| plain.set(&spread(n))));
+    println!("plain bloomfilter: {plain_seconds:.1} s");
+
+    let may_exist = |key| ours.keyspace.may_exist(&key);
+    let lookup =
+        compare(21, absent_lookups(keys, may_exist), absent_lookups(keys, |key| plain.check(&key)));
+    println!(
+        "absent lookup: {:.0} ns, plain {:.0} ns, ratio {:.2}",
+        lookup.ours, lookup.peer, lookup.ratio
+    );
+
+    let false_negatives = count(0..keys, |n| !may_exist(spread(n)));
+    let false_positives = count(keys..keys + ABSENT_PROBES, |n| may_exist(spread(n))) as f64;
+    let result = serde_json::json!({
+        "keys": keys,
+        "filter_bytes": ours.bytes,
+        "build_speedup": plain_seconds / ours.seconds,
+        "peak_over_filter": ours.peak / ours.bytes,
+        "lookup_ratio": lookup.ratio,
+        "false_negatives": false_negatives,
+        "false_positive_rate": false_positives / ABSENT_PROBES as f64,
+    });
+    println!("{result}");
+    assert_eq!(false_negatives, 0, "the filter lost keys");
+    let allowed = rate * ABSENT_PROBES as f64;
+    assert!(false_positives <= allowed * 1.01 + 4.0 * allowed.sqrt(), "the rate was not kept");
+}
