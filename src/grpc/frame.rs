@@ -9,6 +9,14 @@ use http::HeaderMap;
 /// A flag for compression, and a big-endian length.
 pub(super) const PREFIX: usize = 5;
 
+/// Whether a body that starts so may still be one message, in at most `cap` bytes with its prefix.
+pub(super) fn may_fit(start: &[u8], cap: usize) -> bool {
+    start.first_chunk::<PREFIX>().is_none_or(|&[_, len @ ..]| {
+        let framed = u64::from(u32::from_be_bytes(len)) + PREFIX as u64;
+        (start.len() as u64..=cap as u64).contains(&framed)
+    })
+}
+
 /// `None` unless the body is exactly one message that is at most `cap` bytes once decompressed.
 pub(super) fn message<'a>(
     body: &'a [u8],

@@ -1,21 +1,19 @@
 //! gRPC's side of the [`Lookup`] trait.
 
 use std::mem;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::{CONTENT_LENGTH, DATE, SET_COOKIE};
-use http::{HeaderMap, Method, Request, Response, StatusCode};
+use http::{Method, Request, Response};
 use http_body::Body as _;
 use tonic::body::Body;
 use tonic::{Code, Status};
 
+use super::status::{self, StoredStatus};
 use super::{GrpcLookup, KeyReader, frame};
 use crate::http::buffered::Buffered;
-use crate::http::fields::{heap_bytes, replayable, wire_bytes};
 use crate::http::locate::Head;
-use crate::http::stored::MAX_HEADER_BYTES;
 use crate::http::{ResponseBody, callers};
 use crate::key::{EncodedKey, Key};
 use crate::lookup::{Captured, Intent, Keyed, Lookup, Variant, Verdict};
@@ -28,52 +26,11 @@ pub struct Reading {
     message: Vec<u8>,
 }
 
-/// What a [`GrpcLookup`] remembers: a trailers-only response.
-#[derive(Debug)]
-pub struct StoredStatus(HeaderMap);
-
 impl<K: Key> GrpcLookup<K> {
     fn method(&self, request: &Request<Body>) -> Option<&KeyReader<K>> {
-        let path = Head::original_uri(request).path();
+        // Not axum's `OriginalUri`: in a call that a handler forwards, that names another method.
+        let path = request.uri().path();
         self.methods.iter().find(|(listed, _)| listed == path).map(|(_, reader)| reader)
-    }
-}
-
-/// The fields that hold the status, if no message came before them.
-fn poll_status<B: http_body::Body<Data = Bytes>>(
-    response: &mut Response<ResponseBody<B>>,
-    cx: &mut Context<'_>,
-) -> Poll<Result<Option<HeaderMap>, Verdict>> {
-    if response.status() != StatusCode::OK {
-        return Poll::Ready(Err(if response.status().is_server_error() {
-            Verdict::Error
-        } else {
-            Verdict::Other
-        }));
-    }
-    if response.headers().contains_key(Status::GRPC_STATUS) {
-        return Poll::Ready(Ok(None));
-    }
-    let body = response.body_mut().buffered().ok_or(Verdict::Error)?;
-    ready!(body.poll_fill(0, cx));
-    // A stream that ends or breaks with no status has failed.
-    let first = body.stop().ok_or(Verdict::Error)?;
-    Poll::Ready(first.trailers_ref().cloned().map(Some).ok_or(Verdict::Found))
-}
-
-fn verdict(fields: &HeaderMap) -> Verdict {
-    match fields.get(Status::GRPC_STATUS).map(|code| Code::from_bytes(code.as_bytes())) {
-        Some(Code::NotFound) => Verdict::Absent,
-        Some(
-            Code::InvalidArgument
-            | Code::AlreadyExists
-            | Code::PermissionDenied
-            | Code::FailedPrecondition
-            | Code::OutOfRange
-            | Code::Unauthenticated,
-        ) => Verdict::Other,
-        // OK too, since a unary call that succeeds has a message.
-        _ => Verdict::Error,
     }
 }
 
@@ -96,16 +53,17 @@ impl<K: Key, B: http_body::Body<Data = Bytes>, Err> Lookup<Request<Body>, Respon
     ) -> Poll<Intent<K>> {
         let Some(reader) = self.method(request) else { return Poll::Ready(Intent::Foreign) };
         if request.method() != Method::POST {
-            return Poll::Ready(Intent::Other);
+            // tonic serves a message whatever the HTTP method.
+            let is_bare = request.body().is_end_stream();
+            return Poll::Ready(if is_bare { Intent::Other } else { Intent::Unreadable });
         }
-        let cap = self.max_message.saturating_add(frame::PREFIX);
-        if !frame::is_protobuf(request.headers()) || request.body().size_hint().lower() > cap as u64
-        {
+        if !frame::is_protobuf(request.headers()) {
             return Poll::Ready(Intent::Unreadable);
         }
         let mut body =
             reading.body.take().unwrap_or_else(|| Buffered::new(mem::take(request.body_mut())));
-        if body.poll_fill(cap, cx).is_pending() {
+        let cap = self.max_message.saturating_add(frame::PREFIX);
+        if body.poll_fill_while(cap, |start| frame::may_fit(start, cap), cx).is_pending() {
             reading.body = Some(body);
             return Poll::Pending;
         }
@@ -124,6 +82,7 @@ impl<K: Key, B: http_body::Body<Data = Bytes>, Err> Lookup<Request<Body>, Respon
     fn variant(&self, reading: &Reading, request: &mut Request<Body>, variant: &mut Variant) {
         if self.callers.merged {
             variant.field(request.uri().path().as_bytes());
+            variant.field(Head::original_uri(request).path().as_bytes());
         } else {
             Head::vary_by_url(request, variant);
         }
@@ -145,33 +104,17 @@ impl<K: Key, B: http_body::Body<Data = Bytes>, Err> Lookup<Request<Body>, Respon
         cx: &mut Context<'_>,
     ) -> Poll<Verdict> {
         let Ok(response) = answer else { return Poll::Ready(Verdict::Error) };
-        Poll::Ready(match ready!(poll_status(response, cx)) {
-            Ok(trailers) => verdict(trailers.as_ref().unwrap_or(response.headers())),
-            Err(verdict) => verdict,
-        })
+        status::poll_verdict(response, cx)
     }
 
     fn poll_capture(
         &self,
         _: &Reading,
         answer: &mut Result<Self::Response, Err>,
-        cx: &mut Context<'_>,
+        _: &mut Context<'_>,
     ) -> Poll<Result<Captured<StoredStatus>, NotStored>> {
-        let response = answer.as_mut().map_err(|_| NotStored::Incomplete)?;
-        let trailers = ready!(poll_status(response, cx))
-            .map_err(|_| NotStored::Incomplete)?
-            .unwrap_or_default();
-        if wire_bytes(response.headers()) + wire_bytes(&trailers) > MAX_HEADER_BYTES {
-            return Poll::Ready(Err(NotStored::TooLarge));
-        }
-        let fields = replayable(response.headers()).chain(replayable(&trailers));
-        let fields: HeaderMap =
-            fields.filter(|(name, _)| name != DATE && name != CONTENT_LENGTH).collect();
-        if fields.contains_key(SET_COOKIE) {
-            return Poll::Ready(Err(NotStored::SetCookie));
-        }
-        let bytes = heap_bytes(&fields);
-        Poll::Ready(Ok(Captured::new(StoredStatus(fields), bytes)))
+        // The verdict has read all that there is.
+        Poll::Ready(answer.as_ref().map_or(Err(NotStored::Incomplete), StoredStatus::capture))
     }
 
     fn replay(
@@ -180,9 +123,7 @@ impl<K: Key, B: http_body::Body<Data = Bytes>, Err> Lookup<Request<Body>, Respon
         _: &Request<Body>,
         _: Duration,
     ) -> Option<Result<Self::Response, Err>> {
-        let mut response = Response::<ResponseBody<B>>::default();
-        *response.headers_mut() = stored.0.clone();
-        Some(Ok(response))
+        Some(Ok(stored.replay()))
     }
 
     fn reject(

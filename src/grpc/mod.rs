@@ -3,7 +3,8 @@
 //! A layer goes around one service (`add_service`), around all (`Server::builder().layer`), or
 //! around a client's `Channel`. NOT_FOUND with no message before it means absent. Methods that are
 //! not listed are never read, so a handler that creates a record must
-//! [announce it](crate::Keyspace::creating).
+//! [announce it](crate::Keyspace::creating). Do not list a streaming method: the layers wait for
+//! the end of the request, and then for the first message or the status.
 //!
 //! ```
 //! use tower_miss_guard::{Keyspace, grpc};
@@ -27,6 +28,7 @@
 
 mod frame;
 mod lookup;
+mod status;
 
 use std::fmt;
 use std::sync::Arc;
@@ -86,7 +88,9 @@ impl<K: Key> GrpcLookup<K> {
     }
 
     fn and(mut self, path: &str, reader: KeyReader<K>) -> Self {
-        if !matches!(path.split('/').collect::<Vec<_>>()[..], ["", service, method] if !service.is_empty() && !method.is_empty())
+        // A prefix may come first, as with a client that has an origin.
+        let parts: Vec<_> = path.split('/').collect();
+        if !matches!(parts[..], ["", .., service, method] if !service.is_empty() && !method.is_empty())
         {
             tracing::warn!(
                 path,

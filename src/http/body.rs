@@ -42,6 +42,12 @@ impl<B: Body<Data = Bytes>> ResponseBody<B> {
         };
         if let Kind::Buffered { body } = &mut self.kind { Some(body) } else { None }
     }
+
+    /// The trailers, if reading the start of the body came to them.
+    #[cfg(feature = "tonic")]
+    pub(crate) fn trailers(&self) -> Option<&http::HeaderMap> {
+        if let Kind::Buffered { body } = &self.kind { body.stop()?.trailers_ref() } else { None }
+    }
 }
 
 /// An empty body.

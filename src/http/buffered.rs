@@ -14,6 +14,8 @@ pub(crate) struct Buffered<B: Body> {
     /// What stopped the reading: trailers, an error, or data that would pass the cap.
     stop: Option<Result<Frame<Bytes>, B::Error>>,
     rest: Option<Pin<Box<B>>>,
+    /// hyper turns an exact size into `content-length`, which reading must not add to a message.
+    sized: bool,
 }
 
 // Only `rest` is ever pinned, and that is boxed.
@@ -24,13 +26,27 @@ impl<B: Body<Data = Bytes>> Buffered<B> {
         Self {
             data: BytesMut::new(),
             stop: None,
+            sized: body.size_hint().exact().is_some(),
             rest: (!body.is_end_stream()).then(|| Box::pin(body)),
         }
     }
 
     /// Reads until the body ends, or has something other than `cap` bytes of data.
     pub(crate) fn poll_fill(&mut self, cap: usize, cx: &mut Context<'_>) -> Poll<()> {
+        self.poll_fill_while(cap, |_| true, cx)
+    }
+
+    /// As [`poll_fill`](Self::poll_fill), but stops as soon as the data so far is not `wanted`.
+    pub(crate) fn poll_fill_while(
+        &mut self,
+        cap: usize,
+        wanted: impl Fn(&[u8]) -> bool,
+        cx: &mut Context<'_>,
+    ) -> Poll<()> {
         for _ in 0..FRAMES_PER_POLL {
+            if !wanted(&self.data) {
+                return Poll::Ready(());
+            }
             let (Some(rest), None) = (&mut self.rest, &self.stop) else { return Poll::Ready(()) };
             let Some(frame) = ready!(rest.as_mut().poll_frame(cx)) else {
                 self.rest = None;
@@ -86,7 +102,7 @@ impl<B: Body<Data = Bytes>> Body for Buffered<B> {
         let rest = self.rest.as_ref().map_or(SizeHint::with_exact(0), |rest| rest.size_hint());
         let mut hint = SizeHint::new();
         hint.set_lower(rest.lower().saturating_add(held));
-        if let Some(upper) = rest.upper() {
+        if let Some(upper) = rest.upper().filter(|_| self.sized) {
             hint.set_upper(upper.saturating_add(held));
         }
         hint
