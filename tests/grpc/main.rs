@@ -1,0 +1,18 @@
+//! The gRPC lookups: through tonic on loopback, and frame by frame in process.
+
+#[path = "../../examples/tonic_users/proto.rs"]
+mod proto;
+#[path = "../support/mod.rs"]
+mod support;
+
+mod backend;
+mod loopback;
+
+mod callers;
+mod creation;
+mod example;
+mod mounting;
+mod properties;
+mod requests;
+mod statuses;
+mod wire;
