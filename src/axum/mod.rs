@@ -50,14 +50,9 @@ use crate::sync::Once;
 
 /// Reads the key from the path parameter `name` of `route`.
 pub fn path_param<K: Key + DeserializeOwned>(route: &str, name: &'static str) -> HttpLookup<K> {
-    if !["{", "{*"].iter().any(|open| route.contains(&format!("{open}{name}}}"))) {
-        tracing::warn!(
-            route,
-            name,
-            "requests pass through unguarded: the route has no `{{{name}}}`; correct one or the other"
-        );
-    }
-    HttpLookup::new(OnRoute { route: Route::new(route), place: Place::Path(name) })
+    let route = Route::new(route);
+    route.expect_parameter(name);
+    HttpLookup::new(OnRoute { route, place: Place::Path(name) })
 }
 
 /// Reads a tuple or struct key from all the path parameters of `route`, as `Path<K>` does.

@@ -34,7 +34,7 @@ fn is_parameter(segment: &str) -> bool {
 
 #[derive(Default)]
 pub(super) struct Route {
-    pub(super) template: String,
+    template: String,
     /// Whether a segment names the kind of record: `users` in `/users/{id}`, but not `details` in
     /// `/{id}/details`.
     names_kind: bool,
@@ -51,6 +51,18 @@ impl Route {
         let mut segments = before_last_parameter.split('/');
         let names_kind = segments.any(|segment| !segment.is_empty() && !is_parameter(segment));
         Self { template: template.into(), names_kind, ..Self::default() }
+    }
+
+    pub(super) fn expect_parameter(&self, name: &str) {
+        if !["{", "{*"].iter().any(|open| self.template.contains(&format!("{open}{name}}}"))) {
+            // No key will ever parse, and that needs no second warning.
+            self.parsed.first();
+            tracing::warn!(
+                route = self.template,
+                name,
+                "requests pass through unguarded: the route has no `{{{name}}}`; correct one or the other"
+            );
+        }
     }
 
     /// The template is the whole route, or the route in the nested router that holds the layer. A

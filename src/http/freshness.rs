@@ -8,16 +8,16 @@ use http::{HeaderMap, HeaderValue};
 
 use crate::outcome::NotStored;
 
-pub(super) struct Freshness {
+pub(crate) struct Freshness {
     /// What other caches have declared in `Age`.
-    pub(super) declared_age: Duration,
+    pub(crate) declared_age: Duration,
     /// That, or the time since `Date` if that is longer (section 4.2.3).
-    pub(super) age: Duration,
+    pub(crate) age: Duration,
     /// What is left of the origin's own lifetime, if it gave one.
-    pub(super) remaining: Option<Duration>,
+    pub(crate) remaining: Option<Duration>,
 }
 
-pub(super) fn freshness(headers: &HeaderMap, now: SystemTime) -> Result<Freshness, NotStored> {
+pub(crate) fn freshness(headers: &HeaderMap, now: SystemTime) -> Result<Freshness, NotStored> {
     if headers.contains_key(SET_COOKIE) {
         return Err(NotStored::SetCookie);
     }

@@ -30,7 +30,7 @@ mod body;
 pub(crate) mod buffered;
 pub(crate) mod callers;
 pub(crate) mod fields;
-mod freshness;
+pub(crate) mod freshness;
 pub(crate) mod locate;
 mod lookup;
 mod options;

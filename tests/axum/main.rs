@@ -1,0 +1,14 @@
+//! The layers in axum routers.
+
+mod app;
+#[path = "../http/client.rs"]
+mod client;
+#[path = "../support/mod.rs"]
+mod support;
+
+mod creating;
+mod forwarding;
+mod keys;
+mod mounting;
+mod nesting;
+mod warnings;

@@ -1,0 +1,135 @@
+//! The usual mistakes hide no record, and each is reported once with what to do.
+
+use axum::Router;
+use axum::body::Body;
+use axum::routing::get;
+use http::{Request, Response};
+use tower::{Layer, ServiceExt, service_fn};
+use tower_miss_guard::axum::{path_param, query_param};
+use tower_miss_guard::http::{HttpLookup, by_url};
+
+use crate::app::{Table, ask, by_id, status, urls};
+use crate::client::filtered;
+use crate::support::Logs;
+
+const ROUTE: &str = "/users/{id}";
+
+/// Its filter lacks user 7, so a 200 shows that the request passed through.
+fn guarded(route: &str, lookup: HttpLookup<u64>) -> Router {
+    let app = Router::new().route(route, get(async || "found"));
+    app.route_layer(filtered([1]).protect(lookup.existence_is_public()))
+}
+
+async fn assert_warned_once(logs: &Logs, app: &Router, line: &str, advice: &str) {
+    for _ in 0..1100 {
+        assert_eq!(status(app, line).await, 200);
+    }
+    assert_eq!((logs.lines_with("WARN"), logs.lines_with(advice)), (1, 1), "{}", logs.text());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_path_parameter_that_the_route_lacks_is_reported_at_start_up() {
+    let logs = Logs::capture();
+    let app = guarded(ROUTE, path_param(ROUTE, "user_id"));
+    assert_eq!(logs.lines_with("WARN"), 1);
+    assert_warned_once(&logs, &app, "GET /users/7", "the route has no `{user_id}`").await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_parameter_that_the_router_names_differently_is_reported_at_the_first_request() {
+    let (logs, app) = (Logs::capture(), guarded("/users/{user_id}", by_id(ROUTE)));
+    ask(&app, "GET /users/7").await;
+    assert_eq!(logs.lines_with("/users/{user_id}"), 1);
+    assert_warned_once(&logs, &app, "GET /users/7", "name their parameters differently").await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_misspelt_query_parameter_is_reported() {
+    let (logs, app) = (Logs::capture(), guarded("/users", query_param("/users", "ID")));
+    assert_warned_once(&logs, &app, "GET /users?id=7", "check the parameter's name").await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_key_type_that_never_parses_is_reported() {
+    let (logs, app) = (Logs::capture(), guarded(ROUTE, by_id(ROUTE)));
+    assert_warned_once(&logs, &app, "GET /users/ada", "u64").await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_misspelt_route_is_reported() {
+    let (logs, app) = (Logs::capture(), guarded(ROUTE, by_id("/user/{id}")));
+    assert_warned_once(&logs, &app, "GET /users/7", "spelt as in the router").await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_route_too_vague_for_the_filter_is_reported() {
+    let (logs, app) =
+        (Logs::capture(), Router::new().nest("/users", guarded("/{id}", by_id("/{id}"))));
+    assert_warned_once(&logs, &app, "GET /users/7", "give the lookup the full route").await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_streamed_not_found_answer_is_reported() {
+    let stream = |_| Body::from_stream(futures::stream::pending::<std::io::Result<String>>());
+    let (logs, app) = (Logs::capture(), guarded(ROUTE, by_id(ROUTE).not_found(stream)));
+    assert_warned_once(&logs, &app, "GET /users/7", "complete at once").await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_typed_layer_outside_the_router_is_reported() {
+    let logs = Logs::capture();
+    let app = filtered([1]).protect(by_id(ROUTE)).layer(Table::with([7]).at(ROUTE));
+    for _ in 0..3 {
+        let request = Request::get("/users/7").body(Body::empty()).unwrap();
+        assert_eq!(app.clone().oneshot(request).await.unwrap().status(), 200);
+    }
+    assert_eq!(logs.lines_with("Router::route_layer"), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_right_set_up_is_silent_whatever_else_is_asked_for() {
+    let logs = Logs::capture();
+    let app = Table::with([1]).at(ROUTE).merge(Table::default().at("/orders/{id}"));
+    let app = app.layer(filtered([1]).protect(by_id(ROUTE)));
+    for line in ["GET /nowhere", "GET /orders/1", "GET /users/1", "GET /users/junk"].repeat(600) {
+        ask(&app, line).await;
+    }
+    assert_eq!(logs.lines_with("WARN"), 0, "{}", logs.text());
+}
+
+/// Another release of axum has types of the same names that are not the same types.
+mod axum_core {
+    pub mod body {
+        pub struct Body;
+    }
+}
+
+impl http_body::Body for axum_core::body::Body {
+    type Data = bytes::Bytes;
+    type Error = std::convert::Infallible;
+
+    fn poll_frame(
+        self: std::pin::Pin<&mut Self>,
+        _: &mut std::task::Context<'_>,
+    ) -> std::task::Poll<Option<Result<http_body::Frame<Self::Data>, Self::Error>>> {
+        std::task::Poll::Ready(None)
+    }
+
+    fn is_end_stream(&self) -> bool {
+        true
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn routers_of_another_axum_release_pass_through_and_are_reported() {
+    let logs = Logs::capture();
+    let answer_as_routed = service_fn(async |request: Request<axum_core::body::Body>| {
+        Response::builder().status(*request.extensions().get::<u16>().unwrap()).body(String::new())
+    });
+    let service = urls().protect(by_url()).layer(answer_as_routed);
+    for status in [404_u16, 200] {
+        let request = Request::get("/7").extension(status).body(axum_core::body::Body).unwrap();
+        assert_eq!(service.clone().oneshot(request).await.unwrap().status(), status);
+    }
+    assert_eq!(logs.lines_with("use axum 0.8"), 1);
+}
