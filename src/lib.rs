@@ -80,7 +80,7 @@ pub mod bloom_guard;
 mod guard;
 pub mod hit_rate;
 pub mod negative_cache;
-mod protect;
+pub mod protect;
 
 mod keyspace;
 
@@ -125,5 +125,5 @@ pub use self::keyspace::announce::Announcement;
 pub use self::keyspace::builder::KeyspaceBuilder;
 pub use self::negative_cache::NegativeCacheLayer;
 pub use self::outcome::{AlarmState, Mode, NotStored, Outcome, PassReason};
-pub use self::protect::{Protect, ProtectLayer};
+pub use self::protect::ProtectLayer;
 pub use self::stats::alarm::Alarm;

@@ -62,6 +62,14 @@ impl Outcome {
     pub fn is_absorbed(self) -> bool {
         matches!(self, Self::Rejected | Self::NegativeHit | Self::Coalesced)
     }
+
+    pub(crate) fn is_missing(self) -> bool {
+        self == Self::EmptyHit || self.is_absorbed()
+    }
+
+    pub(crate) fn is_found(self) -> bool {
+        matches!(self, Self::CacheHit | Self::StorageHit)
+    }
 }
 
 vocabulary! {
@@ -73,8 +81,6 @@ vocabulary! {
         KeyTooLong = "key_too_long",
         /// This instance holds no lease, so it may have missed a change.
         FeedBehind = "feed_behind",
-        /// The keyspace has no filter.
-        NoFilter = "no_filter",
         /// The filter's mode is `Off`.
         Off = "off",
         /// No scan has finished yet.

@@ -17,7 +17,7 @@ use tower_miss_guard::http::by_url;
 use tower_miss_guard::{Keyspace, NegativeCacheLayer, plain};
 
 use crate::support::{allocations, compare, seconds};
-use crate::{DELETED, EXISTING, SPREAD, UNKNOWN, users};
+use crate::{DELETED, EXISTING, SPREAD, UNKNOWN, filter, users};
 
 const KINDS: [(&str, u64); 3] =
     [("existing key", 0), ("negative hit", DELETED), ("filter rejection", UNKNOWN)];
@@ -40,7 +40,8 @@ fn calls(service: &mut impl Service<u64>, first: u64, count: u64) {
 pub fn plain() {
     const CALLS: u64 = 2_000_000;
     for (kind, first) in KINDS {
-        let mut service = users().protect(plain::option()).layer(find());
+        // A sampled check is a call of the inner service, and may allocate.
+        let mut service = users(filter().check_one_in(0)).protect(plain::option()).layer(find());
         calls(&mut service, first, SPREAD);
         let before = allocations();
         let took = seconds(|| calls(&mut service, first, CALLS));
@@ -55,7 +56,7 @@ pub fn plain() {
 pub fn threads() {
     const CALLS: u64 = 300_000;
     for (kind, first) in KINDS {
-        let layer = users().protect(plain::option());
+        let layer = users(filter()).protect(plain::option());
         // A service for each thread, as a server makes one for each connection.
         let rate = |threads: u64| {
             let start = Barrier::new(threads as usize);

@@ -16,7 +16,7 @@ use tokio::sync::oneshot;
 use tower_miss_guard::axum::path_param;
 
 use crate::support::{compare, seconds};
-use crate::{DELETED, EXISTING, SPREAD, UNKNOWN, users};
+use crate::{DELETED, EXISTING, SPREAD, UNKNOWN, filter, users};
 
 const CONNECTIONS: usize = 32;
 const WAVES: usize = 30;
@@ -96,7 +96,7 @@ pub fn run() {
         .existence_is_public()
         .not_found(|missing| Json(Missing { missing }));
     let route = || Router::new().route("/users/{id}", get(show));
-    let guarded = serve(&server, route().route_layer(users().protect(by_id)));
+    let guarded = serve(&server, route().route_layer(users(filter()).protect(by_id)));
     let bare = serve(&server, route());
     // What axum charges for any layer at all.
     let empty_layer = serve(&server, route().route_layer(tower::layer::util::Identity::new()));

@@ -16,8 +16,11 @@ const UNKNOWN: u64 = 1_000_000_000;
 /// Requests go round this many ids.
 const SPREAD: u64 = 10_000;
 
-fn users() -> Keyspace<u64> {
-    let filter = Filter::bloom(Source::keys(0..DELETED + SPREAD), NewKeys::Announced);
+fn filter() -> Filter<u64> {
+    Filter::bloom(Source::keys(0..DELETED + SPREAD), NewKeys::Announced)
+}
+
+fn users(filter: Filter<u64>) -> Keyspace<u64> {
     Keyspace::builder("users").filter(filter).start().expect("valid settings")
 }
 

@@ -15,6 +15,8 @@ struct Slot {
 #[derive(Debug)]
 pub(crate) struct Stamps {
     counter: AtomicU64,
+    /// The latest hold of any slot, which spares most lookups a read of their own.
+    last_hold: AtomicU64,
     all: Slot,
     slots: Box<[Slot]>,
 }
@@ -26,7 +28,12 @@ pub(crate) struct Stamp(u64);
 impl Stamps {
     pub(crate) fn new(slots: usize) -> Self {
         let slots = (0..slots.next_power_of_two()).map(|_| Slot::default()).collect();
-        Self { counter: AtomicU64::new(0), all: Slot::default(), slots }
+        Self {
+            counter: AtomicU64::new(0),
+            last_hold: AtomicU64::new(0),
+            all: Slot::default(),
+            slots,
+        }
     }
 
     #[inline]
@@ -39,6 +46,9 @@ impl Stamps {
     pub(crate) fn begin(&self, key: u64, now: u64) -> Option<Stamp> {
         // The mirror of the order in `invalidate`: a lookup that misses the hold has an old stamp.
         let stamp = Stamp(self.counter.load(SeqCst));
+        if now >= self.last_hold.load(SeqCst) {
+            return Some(stamp);
+        }
         let held_until =
             self.all.held_until.load(SeqCst).max(self.slot(key).held_until.load(SeqCst));
         (now >= held_until).then_some(stamp)
@@ -46,14 +56,16 @@ impl Stamps {
 
     #[inline]
     pub(crate) fn holds(&self, key: u64, began: Stamp) -> bool {
-        self.all.invalidated.load(SeqCst) <= began.0
-            && self.slot(key).invalidated.load(SeqCst) <= began.0
+        self.counter.load(SeqCst) == began.0
+            || self.all.invalidated.load(SeqCst) <= began.0
+                && self.slot(key).invalidated.load(SeqCst) <= began.0
     }
 
     /// Voids every lookup of `key`, or of all keys, that has begun or begins before `held_until`.
     pub(crate) fn invalidate(&self, key: Option<u64>, held_until: u64) {
         let slot = key.map_or(&self.all, |key| self.slot(key));
         slot.held_until.fetch_max(held_until, SeqCst);
+        self.last_hold.fetch_max(held_until, SeqCst);
         let next = self.counter.fetch_add(1, SeqCst) + 1;
         slot.invalidated.fetch_max(next, SeqCst);
     }

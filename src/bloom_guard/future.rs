@@ -6,38 +6,23 @@ use pin_project_lite::pin_project;
 use tower::Service;
 use tower::util::Oneshot;
 
+use super::screen::Judged;
 use crate::guard::call::{Call, settle};
 use crate::guard::future::guard_future;
 use crate::guard::mount::Mount;
 use crate::guard::{Answer, Guarded, Read};
-use crate::key::EncodedKey;
-use crate::keyspace::core::Core;
-use crate::lookup::{Lookup, Verdict};
-use crate::outcome::{Mode, Outcome, PassReason};
-use crate::stats::{Counter, Event};
+use crate::keyspace::core::Subject;
+use crate::lookup::Lookup;
+use crate::outcome::{Outcome, PassReason};
+use crate::stats::Counter;
 
 guard_future! {
     /// The future of [`BloomGuard`](super::BloomGuard).
     FilteredRead
 }
 
-/// The one sampled check that may be in flight.
-struct CheckPermit(Arc<Core>);
-
-impl Drop for CheckPermit {
-    fn drop(&mut self) {
-        self.0.filter.iter().for_each(|filter| filter.checks.end());
-    }
-}
-
-/// A key that the filter lacks, on its way to the inner service all the same.
-struct Lacked<K> {
-    key: EncodedKey<K>,
-    _permit: Option<CheckPermit>,
-}
-
 pin_project! {
-    /// A read that the filter judged and did not reject. Its answer shows whether it judged well.
+    /// A read that the filter did not reject.
     pub(crate) struct FilteredRead<S, L, Req>
     where
         S: Service<Req>,
@@ -46,7 +31,7 @@ pin_project! {
         #[pin]
         call: Call<Oneshot<S, Req>, Answer<S, L, Req>>,
         mount: Arc<Mount<L>>,
-        lacked: Option<Box<Lacked<L::Key>>>,
+        judged: Judged,
     }
 }
 
@@ -64,41 +49,15 @@ where
         mount: &Arc<Mount<L>>,
         inner: &S,
         state: L::State,
-        key: EncodedKey<L::Key>,
+        subject: Subject<'_>,
         mut request: Req,
     ) -> Guarded<Self, S, L, Req> {
-        let core = &mount.core;
-        let Some(filter) = &core.filter else {
-            return Guarded::unsure(mount, inner, request, PassReason::NoFilter);
-        };
-        let mode = filter.mode();
-        let lacks = if mode == Mode::Off {
-            Err(PassReason::Off)
-        } else {
-            core.lacks(filter, key.as_bytes())
-        };
-        let lacked = match lacks {
-            Err(reason) => return Guarded::unsure(mount, inner, request, reason),
-            Ok(false) => None,
-            Ok(true) => {
-                let Some(rejection) = mount.lookup.reject(&state, &mut request) else {
-                    return Guarded::unsure(mount, inner, request, PassReason::Undisclosed);
-                };
-                let nth = core.stats.event(Event::FilterLacked);
-                let permit = if mode == Mode::Shadow {
-                    core.stats.event(Event::Shadowed);
-                    None
-                } else if filter.checks.begin(nth, || core.clock.now()) {
-                    core.stats.event(Event::Checked);
-                    Some(CheckPermit(core.clone()))
-                } else {
-                    return Guarded::answered(mount, rejection, Outcome::Rejected);
-                };
-                Some(Box::new(Lacked { key, _permit: permit }))
-            }
-        };
+        let mut judged = Judged::Unsure;
+        if let Some(rejection) = judged.screen(mount, &state, subject, &mut request) {
+            return Guarded::answered(rejection, Outcome::Rejected);
+        }
         let call = Call::new(Oneshot::new(inner.clone(), request));
-        Guarded::Read { read: Self { call, mount: mount.clone(), lacked } }
+        Guarded::Read { read: Self { call, mount: mount.clone(), judged } }
     }
 }
 
@@ -107,21 +66,15 @@ where
     S: Service<Req>,
     L: Lookup<Req, S::Response, S::Error>,
 {
-    type Output = Answer<S, L, Req>;
+    type Output = (Answer<S, L, Req>, Outcome);
 
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.project();
         let Mount { core, lookup, .. } = &**this.mount;
         let (mut answer, verdict) = ready!(this.call.poll(&**lookup, cx));
-        match (verdict, this.lacked.take(), &core.filter) {
-            (Verdict::Found, Some(lacked), Some(filter)) => {
-                core.found_despite(filter, lacked.key.as_bytes())
-            }
-            (Verdict::Absent, None, _) => _ = core.stats.event(Event::FalsePositive),
-            _ => {}
-        }
-        settle::<L, Req, _, _>(&mut answer, verdict, None);
-        Poll::Ready(answer)
+        let outcome = settle::<L, Req, _, _>(&mut answer, verdict, None);
+        this.judged.observe(core, outcome);
+        Poll::Ready((answer, outcome))
     }
 }

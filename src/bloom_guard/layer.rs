@@ -9,7 +9,7 @@ use crate::lookup::Keyed;
 
 /// Rejects keys that the keyspace's filter knows are absent. See the [module](crate::bloom_guard).
 pub struct BloomGuardLayer<L> {
-    pub(crate) mount: Arc<Mount<L>>,
+    mount: Arc<Mount<L>>,
 }
 
 impl<L: Keyed> BloomGuardLayer<L> {

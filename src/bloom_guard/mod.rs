@@ -22,6 +22,7 @@
 
 mod future;
 mod layer;
+pub(crate) mod screen;
 mod service;
 
 pub use self::future::ResponseFuture;

@@ -47,9 +47,7 @@ struct Builder {
 impl SetBuilder for Builder {
     fn insert(&mut self, key: &[u8]) -> Result<(), BoxError> {
         let id = id(key).ok_or("a bitmap holds 64-bit integers only; use `Filter::bloom`")?;
-        if self.ids.0.try_push(id).is_err() {
-            self.ids.0.insert(id);
-        }
+        self.ids.0.insert(id);
         self.keys += 1;
         if self.keys >= self.next_check {
             // Measuring walks the whole set, so it gets rarer as the set grows.

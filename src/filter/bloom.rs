@@ -6,6 +6,8 @@
 
 use std::hash::{Hash, Hasher};
 use std::io::{self, Read, Write};
+use std::sync::Mutex;
+use std::thread;
 
 use siphasher::sip::SipHasher13;
 
@@ -13,6 +15,7 @@ use super::set::{KeySet, SetBuilder, SetKind};
 use super::wire::{malformed, read_array, read_bytes, read_u64, write_bytes, write_u64};
 use crate::error::{BoxError, ConfigError};
 use crate::key::secret_seed;
+use crate::sync::lock;
 
 const KEYS_PER_PART: u64 = 200_000;
 const MAX_PARTS: u64 = 1 << 16;
@@ -22,6 +25,8 @@ const MIN_KEYS_PER_PART: usize = 16_384;
 const SECOND_TIER_SHARE: f64 = 0.04;
 /// Buffers may take this share of the filter's size.
 const BUFFER_SHARE: usize = 4;
+const MIN_BUFFER_LEN: usize = 1024;
+const MIN_PARTS_FOR_TWO_THREADS: usize = 16;
 const SPILL_CHUNK: usize = 1 << 16;
 const MAX_HASH_FUNCTIONS: u32 = 64;
 
@@ -102,62 +107,79 @@ type Part = bloomfilter::Bloom<Hashed>;
 /// The secret is in the hash of the key, so the parts need only two seeds that differ.
 const PART_SEED: &[u8; 32] = b"tower-miss-guard bloom part seed";
 
-fn new_part(keys: usize, rate: f64) -> Result<Part, BoxError> {
-    Ok(Part::new_for_fp_rate_with_seed(keys.max(MIN_KEYS_PER_PART), rate, PART_SEED)?)
-}
-
 struct TierBuilder {
     rate: f64,
     keys_per_part: usize,
     buffer_len: usize,
     buffers: Vec<Vec<Hashed>>,
-    /// Made when a buffer first fills, so that a guess that is far too high costs little.
-    parts: Vec<Option<Part>>,
+    /// Made when the buffers first fill, so that a guess that is far too high costs nothing.
+    parts: Vec<Part>,
 }
 
 impl TierBuilder {
     fn new(keys: u64, rate: f64) -> Self {
         let parts = keys.div_ceil(KEYS_PER_PART).clamp(1, MAX_PARTS);
-        let keys_per_part = keys.div_ceil(parts) as usize;
-        let part_bytes = Part::compute_bitmap_size(keys_per_part.max(1), rate);
+        let keys_per_part = (keys.div_ceil(parts) as usize).max(MIN_KEYS_PER_PART);
+        let part_bytes = Part::compute_bitmap_size(keys_per_part, rate);
         Self {
             rate,
             keys_per_part,
-            buffer_len: (part_bytes / BUFFER_SHARE / size_of::<Hashed>()).max(1),
+            buffer_len: (part_bytes / BUFFER_SHARE / size_of::<Hashed>()).max(MIN_BUFFER_LEN),
             buffers: vec![Vec::new(); parts as usize],
-            parts: vec![None; parts as usize],
+            parts: Vec::new(),
         }
+    }
+
+    /// A tier of just the size for these keys.
+    fn exactly(keys: Vec<Vec<Hashed>>, rate: f64) -> Result<Vec<Part>, BoxError> {
+        let mut tier = Self::new(keys.iter().map(|chunk| chunk.len() as u64).sum(), rate);
+        keys.into_iter().flatten().try_for_each(|key| tier.insert(key))?;
+        tier.flush()?;
+        Ok(tier.parts)
     }
 
     #[inline]
     fn insert(&mut self, key: Hashed) -> Result<(), BoxError> {
-        let index = key.part(self.parts.len());
+        let index = key.part(self.buffers.len());
         let buffer = &mut self.buffers[index];
         if buffer.len() == buffer.capacity() {
             buffer.reserve_exact((buffer.len() * 8).clamp(1, self.buffer_len - buffer.len()));
         }
         buffer.push(key);
-        if buffer.len() == self.buffer_len {
-            self.flush(index, self.keys_per_part)?;
-        }
-        Ok(())
+        // Keys spread evenly, so when one buffer is full the others nearly are.
+        if buffer.len() == self.buffer_len { self.flush() } else { Ok(()) }
     }
 
-    fn flush(&mut self, index: usize, keys_if_new: usize) -> Result<(), BoxError> {
-        let part = match &mut self.parts[index] {
-            Some(part) => part,
-            empty => empty.insert(new_part(keys_if_new, self.rate)?),
+    fn flush(&mut self) -> Result<(), BoxError> {
+        while self.parts.len() < self.buffers.len() {
+            self.parts.push(Part::new_for_fp_rate_with_seed(
+                self.keys_per_part,
+                self.rate,
+                PART_SEED,
+            )?);
+        }
+        let helped = self.parts.len() >= MIN_PARTS_FOR_TWO_THREADS;
+        let work = Mutex::new(self.parts.iter_mut().zip(&mut self.buffers));
+        let next = || lock(&work).next();
+        let set_bits = || {
+            while let Some((part, buffer)) = next() {
+                buffer.drain(..).for_each(|key| part.set(&key));
+            }
         };
-        self.buffers[index].drain(..).for_each(|key| part.set(&key));
+        thread::scope(|scope| {
+            // If no thread can be had, this one does all the work.
+            let _helper = helped.then(|| thread::Builder::new().spawn_scoped(scope, set_bits));
+            set_bits();
+        });
         Ok(())
     }
 
     fn finish(mut self) -> Result<Vec<Part>, BoxError> {
-        for index in 0..self.parts.len() {
-            self.flush(index, self.buffers[index].len())?;
-            self.buffers[index] = Vec::new();
+        if self.parts.is_empty() {
+            return Self::exactly(self.buffers, self.rate);
         }
-        Ok(self.parts.into_iter().flatten().collect())
+        self.flush()?;
+        Ok(self.parts)
     }
 }
 
@@ -192,10 +214,7 @@ impl SetBuilder for Builder {
             tiers.push(first.finish()?);
         }
         if !spill.is_empty() {
-            let mut tier =
-                TierBuilder::new(spill.iter().map(|chunk| chunk.len() as u64).sum(), rate);
-            spill.into_iter().flatten().try_for_each(|key| tier.insert(key))?;
-            tiers.push(tier.finish()?);
+            tiers.push(TierBuilder::exactly(spill, rate)?);
         }
         Ok(Box::new(Tiers { hasher, tiers }))
     }

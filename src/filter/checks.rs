@@ -34,10 +34,10 @@ impl Checks {
 
     /// Whether to check the `nth` rejection. If so, [`end`](Self::end) must follow.
     #[inline]
-    pub(crate) fn begin(&self, nth: u64, now: impl FnOnce() -> Moment) -> bool {
+    pub(crate) fn begin(&self, nth: u64, now: Moment) -> bool {
         nth.is_multiple_of(self.one_in)
             && !self.in_flight.load(Relaxed)
-            && self.check.try_pass(now(), CHECK_GAP)
+            && self.check.try_pass(now, CHECK_GAP)
             && !self.in_flight.swap(true, Relaxed)
     }
 

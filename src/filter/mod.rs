@@ -185,7 +185,7 @@ impl FilterState {
     pub(crate) fn lacks(
         &self,
         key: &[u8],
-        digest: impl FnOnce() -> Digest,
+        digest: Digest,
         now: Moment,
     ) -> Result<bool, PassReason> {
         let view = self.view.load();
@@ -202,10 +202,7 @@ impl FilterState {
                 }
             }
         }
-        if view.recent().all(|keys| keys.len() == 0) {
-            return Ok(true);
-        }
-        let digest = digest();
+
         Ok(!view.recent().any(|keys| keys.contains(digest)))
     }
 

@@ -44,9 +44,12 @@ impl RecentKeys {
         }
     }
 
+    #[inline]
     pub(super) fn contains(&self, key: Digest) -> bool {
         let mut levels = self.levels.iter().filter_map(OnceLock::get);
-        levels.any(|level| words(level, key).all(|(word, mask)| word.load(SeqCst) & mask == mask))
+        self.len() > 0
+            && levels
+                .any(|level| words(level, key).all(|(word, mask)| word.load(SeqCst) & mask == mask))
     }
 
     pub(super) fn len(&self) -> usize {

@@ -10,6 +10,7 @@ macro_rules! guard_future {
             {
                 #[pin]
                 guarded: Guarded<$read<S, L, Req>, S, L, Req>,
+                keyspace: usize,
             }
         }
 
@@ -20,7 +21,8 @@ macro_rules! guard_future {
         {
             #[inline]
             pub(super) fn new(mount: &Arc<Mount<L>>, inner: &S, request: Req) -> Self {
-                Self { guarded: Guarded::new(mount, inner, request) }
+                let guarded = Guarded::new(mount, inner, request, Guarded::begin);
+                Self { guarded, keyspace: crate::guard::scope::identity(&mount.core) }
             }
         }
 
@@ -33,7 +35,12 @@ macro_rules! guard_future {
 
             #[inline]
             fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-                self.project().guarded.poll(cx)
+                let this = self.project();
+                let (answer, outcome) = ready!(this.guarded.poll(cx, Guarded::begin));
+                if outcome.is_absorbed() {
+                    crate::guard::scope::note_absorbed(*this.keyspace, outcome);
+                }
+                Poll::Ready(answer)
             }
         }
 

@@ -17,7 +17,7 @@ use tower::util::Oneshot;
 use self::call::{Call, label, settle, settle_other};
 use self::mount::Mount;
 use self::write::{Reach, Target, Write};
-use crate::key::EncodedKey;
+use crate::keyspace::core::Subject;
 use crate::lookup::{Intent, Lookup};
 use crate::outcome::{Outcome, PassReason};
 use crate::stats::Counter;
@@ -49,7 +49,8 @@ pub(crate) struct Unread<S, L, State, Req> {
 }
 
 /// The future in which one guard sees a read through.
-pub(crate) trait Read<S, L, Req>: Future<Output = Answer<S, L, Req>> + Sized
+pub(crate) trait Read<S, L, Req>:
+    Future<Output = (Answer<S, L, Req>, Outcome)> + Sized
 where
     S: Service<Req>,
     L: Lookup<Req, S::Response, S::Error>,
@@ -60,7 +61,7 @@ where
         mount: &Arc<Mount<L>>,
         inner: &S,
         state: L::State,
-        key: EncodedKey<L::Key>,
+        subject: Subject<'_>,
         request: Req,
     ) -> Guarded<Self, S, L, Req>;
 }
@@ -73,10 +74,15 @@ pin_project! {
         L: Lookup<Req, S::Response, S::Error>,
     {
         Unread { unread: Option<Box<Unread<S, L, L::State, Req>>> },
-        Answered { answer: Option<Answer<S, L, Req>>, outcome: Outcome, keyspace: usize },
+        Answered { answer: Option<Answer<S, L, Req>>, outcome: Outcome },
         Read { #[pin] read: R },
         Write { write: Pin<Box<Write<S, L, Req>>> },
-        Passed { #[pin] call: Call<Oneshot<S, Req>, Answer<S, L, Req>>, mount: Arc<Mount<L>>, is_lookup: bool },
+        Passed {
+            #[pin]
+            call: Call<Oneshot<S, Req>, Answer<S, L, Req>>,
+            mount: Arc<Mount<L>>,
+            is_lookup: bool,
+        },
         Foreign { #[pin] future: Oneshot<S, Req> },
     }
 }
@@ -87,11 +93,17 @@ where
     S: Service<Req> + Clone,
     L: Lookup<Req, S::Response, S::Error>,
 {
+    /// Calls `begin` now if the request shows its intent, and otherwise leaves that to `poll`.
     #[inline]
-    pub(crate) fn new(mount: &Arc<Mount<L>>, inner: &S, mut request: Req) -> Self {
+    pub(crate) fn new(
+        mount: &Arc<Mount<L>>,
+        inner: &S,
+        mut request: Req,
+        begin: impl FnOnce(&Arc<Mount<L>>, &S, L::State, Intent<L::Key>, Req) -> Self,
+    ) -> Self {
         let mut state = L::State::default();
         match intent_now(&*mount.lookup, &mut state, &mut request) {
-            Poll::Ready(intent) => Self::begin(mount, inner, state, intent, request),
+            Poll::Ready(intent) => begin(mount, inner, state, intent, request),
             Poll::Pending => {
                 let unread = Unread { mount: mount.clone(), inner: inner.clone(), state, request };
                 Self::Unread { unread: Some(Box::new(unread)) }
@@ -100,7 +112,7 @@ where
     }
 
     #[inline]
-    fn begin(
+    pub(crate) fn begin(
         mount: &Arc<Mount<L>>,
         inner: &S,
         state: L::State,
@@ -108,7 +120,9 @@ where
         request: Req,
     ) -> Self {
         let target = match intent {
-            Intent::Read(key) => return R::begin(mount, inner, state, key, request),
+            Intent::Read(ref key) => {
+                return R::begin(mount, inner, state, mount.core.subject(key.as_bytes()), request);
+            }
             Intent::Unreadable => {
                 return Self::unsure(mount, inner, request, PassReason::KeyUnreadable);
             }
@@ -147,55 +161,48 @@ where
     }
 
     #[inline]
-    pub(crate) fn answered(
-        mount: &Mount<L>,
-        mut answer: Answer<S, L, Req>,
-        outcome: Outcome,
-    ) -> Self {
+    pub(crate) fn answered(mut answer: Answer<S, L, Req>, outcome: Outcome) -> Self {
         label::<L, Req, _, _>(&mut answer, outcome);
-        Self::Answered { answer: Some(answer), outcome, keyspace: scope::identity(&mount.core) }
+        Self::Answered { answer: Some(answer), outcome }
     }
-}
 
-impl<R, S, L, Req> Future for Guarded<R, S, L, Req>
-where
-    R: Read<S, L, Req>,
-    S: Service<Req> + Clone,
-    L: Lookup<Req, S::Response, S::Error>,
-{
-    type Output = Answer<S, L, Req>;
-
+    /// A foreign request ends as `Other`, with nothing put on its response.
     #[inline]
-    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+    pub(crate) fn poll(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        mut begin: impl FnMut(&Arc<Mount<L>>, &S, L::State, Intent<L::Key>, Req) -> Self,
+    ) -> Poll<(Answer<S, L, Req>, Outcome)> {
         loop {
             match self.as_mut().project() {
                 GuardedProj::Unread { unread } => {
-                    let reading = unread.as_mut().expect("polled after a panic");
-                    let intent = ready!(reading.mount.lookup.poll_intent(
-                        &mut reading.state,
-                        &mut reading.request,
-                        cx
-                    ));
+                    let Unread { mount, state, request, .. } =
+                        &mut **unread.as_mut().expect("polled after a panic");
+                    let intent = ready!(mount.lookup.poll_intent(state, request, cx));
                     let Unread { mount, inner, state, request } =
                         *unread.take().expect("just read");
-                    self.set(Self::begin(&mount, &inner, state, intent, request));
+                    self.set(begin(&mount, &inner, state, intent, request));
                 }
-                GuardedProj::Answered { answer, outcome, keyspace } => {
-                    scope::note_absorbed(*keyspace, *outcome);
-                    return Poll::Ready(answer.take().expect("polled after completion"));
+                GuardedProj::Answered { answer, outcome } => {
+                    return Poll::Ready((
+                        answer.take().expect("polled after completion"),
+                        *outcome,
+                    ));
                 }
                 GuardedProj::Read { read } => return read.poll(cx),
                 GuardedProj::Write { write } => return write.as_mut().poll(cx),
                 GuardedProj::Passed { call, mount, is_lookup } => {
                     let (mut answer, verdict) = ready!(call.poll(&*mount.lookup, cx));
-                    if *is_lookup {
-                        settle::<L, Req, _, _>(&mut answer, verdict, None);
+                    let outcome = if *is_lookup {
+                        settle::<L, Req, _, _>(&mut answer, verdict, None)
                     } else {
-                        settle_other::<L, Req, _, _>(&mut answer, verdict);
-                    }
-                    return Poll::Ready(answer);
+                        settle_other::<L, Req, _, _>(&mut answer, verdict)
+                    };
+                    return Poll::Ready((answer, outcome));
                 }
-                GuardedProj::Foreign { future } => return future.poll(cx).map_ok(L::forward),
+                GuardedProj::Foreign { future } => {
+                    return future.poll(cx).map(|answer| (answer.map(L::forward), Outcome::Other));
+                }
             }
         }
     }

@@ -17,6 +17,7 @@ use crate::key::{Digest, EncodedKey};
 use crate::keyspace::announce::{Announcement, Announcer};
 use crate::keyspace::core::Core;
 use crate::lookup::{Lookup, WriteEnd};
+use crate::outcome::Outcome;
 use crate::stats::Event;
 
 /// How long a write that may still commit keeps its target from being stored as absent.
@@ -107,7 +108,7 @@ pin_project! {
         state: L::State,
         target: Target<L::Key>,
         // The answer is held back until the peers know.
-        announcing: Option<(Announcement, Answer<S, L, Req>)>,
+        announcing: Option<(Announcement, (Answer<S, L, Req>, Outcome))>,
     }
 }
 
@@ -139,7 +140,7 @@ where
     S: Service<Req>,
     L: Lookup<Req, S::Response, S::Error>,
 {
-    type Output = Answer<S, L, Req>;
+    type Output = (Answer<S, L, Req>, Outcome);
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.project();
@@ -148,10 +149,10 @@ where
             None => {
                 let lookup = &*this.mount.lookup;
                 let (mut answer, verdict) = ready!(this.call.poll(lookup, cx));
-                settle_other::<L, Req, _, _>(&mut answer, verdict);
+                let outcome = settle_other::<L, Req, _, _>(&mut answer, verdict);
                 match this.target.announce(lookup.write_end(this.state, &answer, verdict)) {
-                    Some(announcement) => (announcement, answer),
-                    None => return Poll::Ready(answer),
+                    Some(announcement) => (announcement, (answer, outcome)),
+                    None => return Poll::Ready((answer, outcome)),
                 }
             }
         };

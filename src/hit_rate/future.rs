@@ -6,46 +6,12 @@ use std::task::{Context, Poll, ready};
 use pin_project_lite::pin_project;
 use tower::Service;
 
+use super::tally::Tally;
 use crate::guard::call::{Call, settle, settle_other};
 use crate::guard::mount::{Mount, common_impls};
 use crate::guard::scope::Note;
 use crate::guard::{Answer, Unread, intent_now};
-use crate::lookup::{Intent, Keyed, Lookup};
-use crate::outcome::Outcome;
-use crate::stats::Counter;
-
-/// Counts a call exactly once, when it ends or is dropped.
-struct Tally<L: Keyed> {
-    mount: Arc<Mount<L>>,
-    intent: Intent<L::Key>,
-    counted: bool,
-}
-
-impl<L: Keyed> Tally<L> {
-    #[inline]
-    fn count(&mut self, outcome: Outcome) {
-        if mem::replace(&mut self.counted, true) {
-            return;
-        }
-        let core = &self.mount.core;
-        core.stats.add(Counter::Outcome(outcome));
-        if let Intent::Read(key) = &self.intent
-            && (outcome == Outcome::EmptyHit || outcome.is_absorbed())
-        {
-            core.stats
-                .note_missing(key.as_bytes(), core.digest(key.as_bytes()).low() ^ key.qualifier);
-        }
-    }
-}
-
-impl<L: Keyed> Drop for Tally<L> {
-    #[inline]
-    fn drop(&mut self) {
-        if !self.counted {
-            self.count(if std::thread::panicking() { Outcome::Error } else { Outcome::Cancelled });
-        }
-    }
-}
+use crate::lookup::{Intent, Lookup};
 
 pin_project! {
     /// The future of [`HitRate`](super::HitRate).
@@ -69,7 +35,7 @@ pin_project! {
         L: Lookup<Req, S::Response, S::Error>,
     {
         Unread { unread: Option<Box<Unread<S, L, L::State, Req>>> },
-        Called { #[pin] call: Call<S::Future, Answer<S, L, Req>> },
+        Called { #[pin] call: Call<S::Future, Answer<S, L, Req>>, is_lookup: bool },
         Foreign { #[pin] future: S::Future },
     }
 }
@@ -83,7 +49,7 @@ where
     pub(super) fn new(mount: &Arc<Mount<L>>, inner: &mut S, mut request: Req) -> Self {
         let mut state = L::State::default();
         let mut note = Note::new(&mount.core);
-        let mut tally = Tally { mount: mount.clone(), intent: Intent::Unreadable, counted: false };
+        let mut tally = Tally::new(mount);
         let stage = match intent_now(&*mount.lookup, &mut state, &mut request) {
             Poll::Ready(intent) => Self::call(&mut tally, &mut note, intent, inner, request),
             Poll::Pending => {
@@ -106,11 +72,14 @@ where
         request: Req,
     ) -> Stage<S, L, Req> {
         if let Intent::Foreign = intent {
-            tally.counted = true;
+            tally.skip();
             return Stage::Foreign { future: inner.call(request) };
         }
-        tally.intent = intent;
-        Stage::Called { call: Call::new(note.listen(|| inner.call(request))) }
+        let is_lookup = matches!(intent, Intent::Read(_) | Intent::Unreadable);
+        if let Intent::Read(key) = intent {
+            tally.key = Some(key);
+        }
+        Stage::Called { call: Call::new(note.listen(|| inner.call(request))), is_lookup }
     }
 }
 
@@ -134,13 +103,12 @@ where
                     let Unread { mut inner, request, .. } = *unread.take().expect("just read");
                     this.stage.set(Self::call(this.tally, this.note, intent, &mut inner, request));
                 }
-                StageProj::Called { call } => {
+                StageProj::Called { call, is_lookup } => {
                     let (mut answer, verdict) = ready!(this.note.listen(|| call.poll(lookup, cx)));
-                    let outcome = match this.tally.intent {
-                        Intent::Read(_) | Intent::Unreadable => {
-                            settle::<L, Req, _, _>(&mut answer, verdict, this.note.outcome)
-                        }
-                        _ => settle_other::<L, Req, _, _>(&mut answer, verdict),
+                    let outcome = if *is_lookup {
+                        settle::<L, Req, _, _>(&mut answer, verdict, this.note.outcome)
+                    } else {
+                        settle_other::<L, Req, _, _>(&mut answer, verdict)
                     };
                     this.tally.count(outcome);
                     return Poll::Ready(answer);

@@ -9,7 +9,7 @@ use crate::lookup::Keyed;
 
 /// Counts how calls end. See the [module](crate::hit_rate).
 pub struct HitRateLayer<L> {
-    pub(crate) mount: Arc<Mount<L>>,
+    mount: Arc<Mount<L>>,
 }
 
 impl<L: Keyed> HitRateLayer<L> {

@@ -25,6 +25,7 @@
 mod future;
 mod layer;
 mod service;
+pub(crate) mod tally;
 
 pub use self::future::ResponseFuture;
 pub use self::layer::HitRateLayer;

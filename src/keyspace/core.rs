@@ -49,12 +49,26 @@ pub(crate) struct Core {
     pub(crate) log_keys: bool,
 }
 
+/// The key of a read, with what every layer would otherwise work out again.
+#[derive(Clone, Copy)]
+pub(crate) struct Subject<'k> {
+    pub(crate) key: &'k [u8],
+    pub(crate) digest: Digest,
+    pub(crate) now: Moment,
+}
+
 impl Core {
+    #[inline]
+    pub(crate) fn subject<'k>(&self, key: &'k [u8]) -> Subject<'k> {
+        Subject { key, now: self.clock.now(), digest: self.digest(key) }
+    }
+
     #[inline]
     pub(crate) fn digest(&self, key: &[u8]) -> Digest {
         Digest::of(&self.hasher, key)
     }
 
+    #[inline]
     fn is_caught_up(&self, now: Moment) -> Result<(), PassReason> {
         let held = self.peers.as_ref().is_none_or(|peers| peers.lease.is_held(now));
         if held { Ok(()) } else { Err(PassReason::FeedBehind) }
@@ -63,16 +77,22 @@ impl Core {
     /// Whether this instance may answer for the key. Ask before reading any other state: a lease
     /// vouches only for what was applied before it.
     #[inline]
-    pub(crate) fn may_answer(&self, key: &[u8], now: Moment) -> Result<(), PassReason> {
+    pub(crate) fn may_answer(
+        &self,
+        Subject { key, now, .. }: Subject<'_>,
+    ) -> Result<(), PassReason> {
         if key.len() > MAX_KEY_BYTES { Err(PassReason::KeyTooLong) } else { self.is_caught_up(now) }
     }
 
     /// `Ok(true)` if the filter knows that the key is absent.
     #[inline]
-    pub(crate) fn lacks(&self, filter: &FilterState, key: &[u8]) -> Result<bool, PassReason> {
-        let now = self.clock.now();
-        self.may_answer(key, now)?;
-        filter.lacks(key, || self.digest(key), now)
+    pub(crate) fn lacks(
+        &self,
+        filter: &FilterState,
+        subject: Subject<'_>,
+    ) -> Result<bool, PassReason> {
+        self.may_answer(subject)?;
+        filter.lacks(subject.key, subject.digest, subject.now)
     }
 
     pub(crate) fn readiness(&self) -> Result<(), PassReason> {
@@ -121,7 +141,7 @@ impl Core {
     /// The inner service found a key that the filter lacked.
     pub(crate) fn found_despite(&self, filter: &FilterState, key: &[u8]) {
         // A key announced while the request ran was no mistake.
-        if self.lacks(filter, key) != Ok(true) {
+        if self.lacks(filter, self.subject(key)) != Ok(true) {
             return;
         }
         self.stats.event(Event::WrongRejection);

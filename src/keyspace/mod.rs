@@ -152,9 +152,9 @@ impl<K: Key> Keyspace<K> {
     /// False only if the filter, whatever its mode, knows that the key is absent.
     pub fn may_exist(&self, key: &K) -> bool {
         let core = self.core();
-        core.filter
-            .as_ref()
-            .is_none_or(|filter| core.lacks(filter, EncodedKey::new(key).as_bytes()) != Ok(true))
+        core.filter.as_ref().is_none_or(|filter| {
+            core.lacks(filter, core.subject(EncodedKey::new(key).as_bytes())) != Ok(true)
+        })
     }
 
     /// Whether the filter, if any, can be trusted, and the feed, if any, is caught up.

@@ -7,16 +7,10 @@ use std::time::Duration;
 use crate::absences::Ticket;
 use crate::guard::mount::Mount;
 use crate::key::Digest;
-use crate::keyspace::core::Core;
+use crate::keyspace::core::{Core, Subject};
 use crate::lookup::{Captured, Verdict};
 use crate::outcome::{NotStored, PassReason};
 use crate::stats::{Counter, Event};
-
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Probe {
-    pub(super) key: Digest,
-    pub(super) variant: Digest,
-}
 
 pub(super) enum Plan<T> {
     Hit(T),
@@ -25,28 +19,26 @@ pub(super) enum Plan<T> {
     Fill(Ticket),
 }
 
-impl Probe {
-    #[inline]
-    pub(super) fn plan<A: 'static, T>(
-        self,
-        core: &Core,
-        key: &[u8],
-        replay: impl FnMut(&A, Duration) -> Option<T>,
-    ) -> Plan<T> {
-        let now = core.clock.now();
-        if let Err(reason) = core.may_answer(key, now) {
-            return Plan::Pass(reason);
-        }
-        if core.filter.as_ref().is_some_and(|filter| filter.may_appear(key, now)) {
-            return Plan::Pass(PassReason::NewIdRange);
-        }
-        match core.absences.find(self.key, self.variant, now, replay) {
-            Ok(answer) => Plan::Hit(answer),
-            Err(slot) => core
-                .absences
-                .ticket(self.key, slot, now)
-                .map_or(Plan::Pass(PassReason::HeldOff), Plan::Fill),
-        }
+#[inline]
+pub(super) fn plan<A: 'static, T>(
+    core: &Core,
+    subject: Subject<'_>,
+    variant: Digest,
+    replay: impl FnMut(&A, Duration) -> Option<T>,
+) -> Plan<T> {
+    let Subject { key, digest, now } = subject;
+    if let Err(reason) = core.may_answer(subject) {
+        return Plan::Pass(reason);
+    }
+    if core.filter.as_ref().is_some_and(|filter| filter.may_appear(key, now)) {
+        return Plan::Pass(PassReason::NewIdRange);
+    }
+    match core.absences.find(digest, variant, now, replay) {
+        Ok(answer) => Plan::Hit(answer),
+        Err(slot) => core
+            .absences
+            .ticket(digest, slot, now)
+            .map_or(Plan::Pass(PassReason::HeldOff), Plan::Fill),
     }
 }
 

@@ -8,14 +8,15 @@ use pin_project_lite::pin_project;
 use tower::Service;
 use tower::util::Oneshot;
 
-use super::fill::{Fill, Plan, Probe};
+use super::fill::{Fill, Plan, plan};
 use crate::absences::{Landing, Role};
 use crate::clock::Patience;
 use crate::guard::call::{Call, label, settle};
 use crate::guard::future::guard_future;
 use crate::guard::mount::Mount;
-use crate::guard::{Answer, Guarded, Read, scope};
-use crate::key::EncodedKey;
+use crate::guard::{Answer, Guarded, Read};
+use crate::key::Digest;
+use crate::keyspace::core::Subject;
 use crate::lookup::{Lookup, Variant, Verdict};
 use crate::outcome::{NotStored, Outcome, PassReason};
 use crate::stats::Counter;
@@ -29,12 +30,12 @@ guard_future! {
 }
 
 /// A request that waits for another's lookup of the same key and variant.
-pub(crate) struct Waiter<S, L, State, K, Req> {
+pub(crate) struct Waiter<S, L, State, Req> {
     landing: Landing,
     patience: Patience,
     mount: Arc<Mount<L>>,
-    probe: Probe,
-    key: EncodedKey<K>,
+    variant: Digest,
+    key: Box<[u8]>,
     inner: S,
     state: State,
     request: Req,
@@ -47,7 +48,7 @@ pin_project! {
         S: Service<Req>,
         L: Lookup<Req, S::Response, S::Error>,
     {
-        Waiting { waiter: Option<Box<Waiter<S, L, L::State, L::Key, Req>>> },
+        Waiting { waiter: Option<Box<Waiter<S, L, L::State, Req>>> },
         Calling {
             #[pin]
             call: Call<Oneshot<S, Req>, Answer<S, L, Req>>,
@@ -73,33 +74,35 @@ where
         mount: &Arc<Mount<L>>,
         inner: &S,
         state: L::State,
-        key: EncodedKey<L::Key>,
+        subject: Subject<'_>,
         mut request: Req,
     ) -> Guarded<Self, S, L, Req> {
         let Mount { core, lookup, .. } = &**mount;
-        let digest = core.digest(key.as_bytes());
-        let mut variant = Variant::of(digest, mount.service);
+
+        let mut variant = Variant::of(subject.digest, mount.service);
         lookup.variant(&state, &mut request, &mut variant);
-        let probe = Probe { key: digest, variant: variant.digest() };
+        let variant = variant.digest();
         let replay = |absence: &_, age| lookup.replay(absence, &request, age);
 
-        let ticket = match probe.plan(core, key.as_bytes(), replay) {
-            Plan::Hit(answer) => return Guarded::answered(mount, answer, Outcome::NegativeHit),
+        let ticket = match plan(core, subject, variant, replay) {
+            Plan::Hit(answer) => return Guarded::answered(answer, Outcome::NegativeHit),
             Plan::Pass(reason) => return Guarded::unsure(mount, inner, request, reason),
             Plan::Fill(ticket) => ticket,
         };
         let fill = match core.absences.flights.join(ticket.slot) {
             Role::Waiter(landing) => {
                 let (mount, inner, patience) = (mount.clone(), inner.clone(), Patience::default());
-                let waiter = Waiter { landing, patience, mount, probe, key, inner, state, request };
+                let key = subject.key.into();
+                let waiter =
+                    Waiter { landing, patience, mount, variant, key, inner, state, request };
                 return Guarded::Read { read: Self::Waiting { waiter: Some(Box::new(waiter)) } };
             }
             Role::Leader => {
                 let fill = Fill::leading(mount.clone(), ticket);
-                if core.absences.was_stored_lately(digest) {
+                if core.absences.was_stored_lately(subject.digest) {
                     // The leader before may have landed between the probe and the join.
-                    if let Plan::Hit(answer) = probe.plan(core, key.as_bytes(), replay) {
-                        return Guarded::answered(mount, answer, Outcome::NegativeHit);
+                    if let Plan::Hit(answer) = plan(core, subject, variant, replay) {
+                        return Guarded::answered(answer, Outcome::NegativeHit);
                     }
                     lookup.note_split(&request);
                 }
@@ -133,15 +136,13 @@ where
 
     /// A waiter takes only what the cache holds, so an answer that could not be stored is never
     /// shared. It does not wait twice.
-    fn after_waiting(
-        waiter: Waiter<S, L, L::State, L::Key, Req>,
-    ) -> Result<Answer<S, L, Req>, Self> {
-        let Waiter { mount, probe, key, inner, state, request, .. } = waiter;
+    fn after_waiting(waiter: Waiter<S, L, L::State, Req>) -> Result<Answer<S, L, Req>, Self> {
+        let Waiter { mount, variant, key, inner, state, request, .. } = waiter;
         let replay = |absence: &_, age| mount.lookup.replay(absence, &request, age);
-        let ticket = match probe.plan(&mount.core, key.as_bytes(), replay) {
+        let ticket = match plan(&mount.core, mount.core.subject(&key), variant, replay) {
             Plan::Hit(mut answer) => {
                 label::<L, Req, _, _>(&mut answer, Outcome::Coalesced);
-                scope::note_absorbed(scope::identity(&mount.core), Outcome::Coalesced);
+
                 return Ok(answer);
             }
             Plan::Pass(reason) => {
@@ -159,7 +160,7 @@ where
     S: Service<Req>,
     L: Lookup<Req, S::Response, S::Error>,
 {
-    type Output = Answer<S, L, Req>;
+    type Output = (Answer<S, L, Req>, Outcome);
 
     #[inline]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
@@ -173,7 +174,7 @@ where
                         core.stats.add(Counter::CachePassed(PassReason::WaitTimedOut));
                     }
                     match Self::after_waiting(*waiter.take().expect("just polled")) {
-                        Ok(answer) => return Poll::Ready(answer),
+                        Ok(answer) => return Poll::Ready((answer, Outcome::Coalesced)),
                         Err(calling) => self.set(calling),
                     }
                 }
@@ -185,8 +186,8 @@ where
                             (answer, Verdict::Absent) => (answer, Patience::default()),
                             (mut answer, verdict) => {
                                 fill.end_with(verdict);
-                                settle::<L, Req, _, _>(&mut answer, verdict, None);
-                                return Poll::Ready(answer);
+                                let outcome = settle::<L, Req, _, _>(&mut answer, verdict, None);
+                                return Poll::Ready((answer, outcome));
                             }
                         },
                     };
@@ -208,8 +209,8 @@ where
                         return Poll::Pending;
                     };
                     fill.store(captured);
-                    settle::<L, Req, _, _>(&mut answer, Verdict::Absent, None);
-                    return Poll::Ready(answer);
+                    let outcome = settle::<L, Req, _, _>(&mut answer, Verdict::Absent, None);
+                    return Poll::Ready((answer, outcome));
                 }
             }
         }

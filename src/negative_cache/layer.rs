@@ -9,7 +9,7 @@ use crate::lookup::Keyed;
 
 /// Remembers "not found". See the [module](crate::negative_cache).
 pub struct NegativeCacheLayer<L> {
-    pub(crate) mount: Arc<Mount<L>>,
+    mount: Arc<Mount<L>>,
 }
 
 impl<L: Keyed> NegativeCacheLayer<L> {

@@ -20,7 +20,7 @@
 //! ```
 
 mod fill;
-mod future;
+pub(crate) mod future;
 mod layer;
 mod service;
 
