@@ -14,13 +14,12 @@ struct Export {
 }
 
 pub(super) fn export(core: &Core) {
-    let added = {
-        let exported = &mut lock(&core.monitor).exported;
-        let before = std::mem::replace(exported, core.stats.totals());
-        exported.since(&before)
-    };
+    // Held throughout, or a scrape could miss counts that another export has taken and not yet added.
+    let mut monitor = lock(&core.monitor);
+    let (report, totals) = core.report_from(&mut monitor);
+    let added = totals.since(&monitor.exported);
+    monitor.exported = totals;
     let export = Export { keyspace: Label::new("keyspace", core.name.clone()), added };
-    let report = core.report();
     export.calls(&report);
     export.negative_cache(&report);
     report.filter.iter().for_each(|filter| export.filter(filter));

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::core::{Core, Peers};
+use super::monitor::Monitor;
 use crate::filter::FilterState;
 use crate::outcome::{AlarmState, Mode, NotStored, PassReason};
 use crate::stats::counts::{Counts, share};
@@ -73,7 +74,7 @@ pub struct FilterHealth {
     pub recent_keys: u64,
     /// The memory that the scanned set takes.
     pub bytes: u64,
-    /// Of the missing keys that it judged in the window, the share that it let through. Deleted
+    /// Of the lookups of missing keys that it judged in the window, the share that it let through. Deleted
     /// records, and records hidden from a caller, count too.
     pub observed_false_positive_rate: f64,
     /// Rejections that were checked against the inner service.
@@ -131,10 +132,14 @@ fn by_reason<R: Copy + Ord>(
 
 impl Core {
     pub(super) fn report(&self) -> Report {
-        let mut monitor = lock(&self.monitor);
+        self.report_from(&mut lock(&self.monitor)).0
+    }
+
+    /// A report, and the totals that it was made from.
+    pub(super) fn report_from(&self, monitor: &mut Monitor) -> (Report, Totals) {
         let (totals, window) = monitor.observe(self);
         let (entries, bytes) = self.absences.size();
-        Report {
+        let report = Report {
             keyspace: self.name.to_string(),
             total: Counts::new(&totals),
             window: Counts::new(&window),
@@ -150,7 +155,8 @@ impl Core {
             },
             filter: self.filter.as_ref().map(|filter| self.filter_health(filter, &totals, &window)),
             feed: self.peers.as_ref().map(|peers| self.feed_health(peers, &totals)),
-        }
+        };
+        (report, totals)
     }
 
     fn filter_health(

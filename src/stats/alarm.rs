@@ -2,6 +2,9 @@ use super::counts::{Counts, share};
 use crate::error::ConfigError;
 use crate::outcome::AlarmState;
 
+/// The share of a level at which what it raised is cleared, so that the alarm does not flap.
+const CLEARS_AT: f64 = 0.75;
+
 /// When a keyspace raises its alarm. It is judged once a second, over the sliding window.
 #[derive(Clone, Copy, Debug)]
 #[must_use]
@@ -21,7 +24,7 @@ impl Default for Alarm {
 impl Alarm {
     /// Raised when the empty-hit ratio reaches `threshold`.
     pub fn at(threshold: f64) -> Self {
-        Self { threshold, clear_below: threshold * 0.75, min_lookups: 100 }
+        Self { threshold, clear_below: threshold * CLEARS_AT, min_lookups: 100 }
     }
 
     /// A raised alarm stays raised until the ratio is below this. The default is three quarters of
@@ -55,9 +58,10 @@ impl Alarm {
                 ratio >= self.threshold && window.lookups() >= self.min_lookups
             }
         };
+        let mostly_absorbed = if before == AlarmState::Absorbing { 0.5 * CLEARS_AT } else { 0.5 };
         if over(window.empty_hit_ratio, before == AlarmState::StorageHit) {
             AlarmState::StorageHit
-        } else if window.absorbed_share >= 0.5
+        } else if window.absorbed_share >= mostly_absorbed
             && over(share(window.missing(), window.lookups()), before != AlarmState::Quiet)
         {
             AlarmState::Absorbing

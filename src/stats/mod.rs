@@ -1,8 +1,10 @@
 //! Counters and sketches. Each thread writes to its own stripe, and readers add the stripes up.
 
+mod advice;
 pub(crate) mod alarm;
 pub(crate) mod counts;
 pub(crate) mod missing;
+mod repeats;
 pub(crate) mod window;
 
 use std::sync::Mutex;
