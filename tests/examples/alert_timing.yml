@@ -1,0 +1,32 @@
+# For `promtool test rules`: the rules as shipped, with their `for`.
+rule_files:
+  - ../../docs/alerts.yml
+tests:
+  - interval: 1m
+    input_series:
+      - series: miss_guard_alarm{keyspace="brief", state="storage_hit"}
+        values: 0 1 1 0+0x60
+      - series: miss_guard_alarm{keyspace="lasting", state="storage_hit"}
+        values: 1+0x60
+      - series: miss_guard_alarm{keyspace="brief", state="absorbing"}
+        values: 1+0x10 0+0x50
+      - series: miss_guard_alarm{keyspace="lasting", state="absorbing"}
+        values: 1+0x60
+      - series: miss_guard_filter_ready{keyspace="brief"}
+        values: 0+0x10 1+0x50
+      - series: miss_guard_filter_ready{keyspace="lasting"}
+        values: 0+0x60
+      - series: miss_guard_filter_failed_rebuilds_total{keyspace="brief"}
+        values: 0 1 2+0x60
+      - series: miss_guard_filter_failed_rebuilds_total{keyspace="lasting"}
+        values: 0 1+0x9 2+0x9 3+0x9 4+0x9 5+0x9 6+0x9
+      - series: miss_guard_feed_lease_held{keyspace="brief"}
+        values: 1 0 1+0x60
+      - series: miss_guard_feed_lease_held{keyspace="lasting"}
+        values: 0+0x60
+    promql_expr_test:
+      - expr: count by (keyspace) (max_over_time(ALERTS{alertstate="firing"}[1h]))
+        eval_time: 55m
+        exp_samples:
+          - labels: '{keyspace="lasting"}'
+            value: 5

@@ -1,0 +1,160 @@
+//! The rules in `docs/alerts.yml`, in a real Prometheus.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::net::TcpListener;
+use std::process::{Command, Stdio};
+
+use serde_json::{Value, json};
+
+use crate::client::{Client, Files, Users, printed, until};
+use crate::support::Server;
+
+const RULES: &str = include_str!("../../docs/alerts.yml");
+const MISSING: u64 = 1 << 40;
+
+struct Prometheus {
+    client: Client,
+    _server: Server,
+    _files: Files,
+}
+
+impl Prometheus {
+    /// Scrapes each service as a job of its name. Rules fire without waiting out their `for`.
+    async fn scraping(services: &[(&str, &Users)]) -> Self {
+        let files = Files::new();
+        let rules: Vec<_> = RULES.lines().filter(|line| !line.trim().starts_with("for:")).collect();
+        fs::write(files.path("rules.yml"), rules.join("\n")).unwrap();
+        let job = |(name, users): &(&str, &Users)| json!({ "job_name": name, "static_configs": [{ "targets": [users.server.address] }] });
+        let config = json!({
+            "global": { "scrape_interval": "1s", "evaluation_interval": "1s" },
+            "rule_files": ["rules.yml"],
+            "scrape_configs": services.iter().map(job).collect::<Vec<_>>(),
+        });
+        fs::write(files.path("config.yml"), config.to_string()).unwrap();
+
+        let process = Command::new("prometheus")
+            .args(["--config.file=config.yml", "--storage.tsdb.path=data"])
+            .arg("--web.listen-address=127.0.0.1:0")
+            .current_dir(files.path(""))
+            .stderr(fs::File::create(files.path("log")).unwrap())
+            .spawn()
+            .expect("prometheus is not installed; run scripts/test");
+        let mut server = Server { address: ([127, 0, 0, 1], 0).into(), process };
+        let log = || fs::read_to_string(files.path("log")).unwrap();
+        until("Prometheus is ready", async || {
+            assert!(server.process.try_wait().unwrap().is_none(), "{}", log());
+            ["Server is ready", "Listening on"].iter().all(|words| log().contains(words))
+        })
+        .await;
+        let log = log();
+        let (_, address) =
+            log.split_once("Listening on").unwrap().1.split_once("address=").unwrap();
+        server.address = address.split_whitespace().next().unwrap().parse().unwrap();
+        Self { client: Client::new(server.address), _server: server, _files: files }
+    }
+
+    /// The values of these labels, for each series that a query gives.
+    async fn labels(&self, query: &str, names: &[&str]) -> BTreeSet<String> {
+        let query: String = form_urlencoded::byte_serialize(query.as_bytes()).collect();
+        let (_, answer) = self.client.get(&format!("/api/v1/query?query={query}")).await;
+        let answer: Value = serde_json::from_str(&answer).unwrap();
+        let values = |series: &Value| {
+            let values = names.iter().map(|name| series["metric"][name].as_str().unwrap());
+            values.collect::<Vec<_>>().join(" ")
+        };
+        answer["data"]["result"].as_array().unwrap().iter().map(values).collect()
+    }
+
+    async fn has_fired(&self) -> BTreeSet<String> {
+        self.labels(r#"max_over_time(ALERTS{alertstate="firing"}[1h])"#, &["job", "alertname"])
+            .await
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs prometheus; run scripts/test"]
+async fn every_rule_fires_for_the_service_in_that_trouble_and_for_no_healthy_one() {
+    let files = [(); 5].map(|()| Files::new());
+    // It accepts connections and never answers.
+    let frozen_redis = TcpListener::bind("127.0.0.1:0").unwrap();
+    let redis = format!("redis://{}", frozen_redis.local_addr().unwrap());
+    let healthy = Users::start(&files[0], &[]).ready().await;
+    let flooded = Users::start(&files[1], &[]).ready().await;
+    let bypassed = Users::start(&files[2], &[]).ready().await;
+    let unscannable = Users::start(&files[3], &["--rebuild-secs", "1"]).ready().await;
+    let cut_off = Users::start(&files[4], &["--redis", &redis]);
+    let services = [
+        ("healthy", &healthy),
+        ("flooded", &flooded),
+        ("bypassed", &bypassed),
+        ("unscannable", &unscannable),
+        ("cut_off", &cut_off),
+    ];
+    let prometheus = Prometheus::scraping(&services).await;
+    let scraped = async || prometheus.labels("miss_guard_filter_ready", &["job"]).await.len();
+    until("every service has been scraped", async || scraped().await == services.len()).await;
+
+    healthy.expect(200, 1..=500).await;
+    healthy.expect(404, MISSING..MISSING + 20).await;
+    flooded.expect(404, MISSING..MISSING + 2000).await;
+    cut_off.expect(404, MISSING..MISSING + 500).await;
+    files[3].execute("ALTER TABLE users RENAME TO people").await;
+    files[2].execute("INSERT INTO users VALUES (777777, 'never announced')").await;
+    let mut requests = 0;
+    while bypassed.client.get("/users/777777").await.0 == 404 {
+        requests += 1;
+        assert!(requests < 20_000, "no rejection was checked");
+    }
+
+    let expected = [
+        "flooded MissingKeyFloodAbsorbed",
+        "bypassed FilterHidRecords",
+        "unscannable FilterRebuildsFailing",
+        "cut_off MissingKeysHitStorage",
+        "cut_off FilterNotReady",
+        "cut_off ChangeFeedBehind",
+        "cut_off FilterRebuildsFailing",
+    ];
+    for rule in RULES.lines().filter_map(|line| line.trim().strip_prefix("- alert: ")) {
+        assert!(expected.iter().any(|alert| alert.ends_with(rule)), "nothing provokes {rule}");
+    }
+    for alert in expected {
+        until(alert, async || prometheus.has_fired().await.contains(alert)).await;
+    }
+    let fired = prometheus.has_fired().await;
+    let unexpected = |alert: &&String| !expected.contains(&alert.as_str());
+    // The hidden user's lookups look like a flood, and the filter then stands down for a moment.
+    assert!(
+        fired.iter().filter(unexpected).all(|alert| alert.starts_with("bypassed")),
+        "{fired:?}"
+    );
+}
+
+#[test]
+#[ignore = "needs prometheus; run scripts/test"]
+fn brief_trouble_raises_no_alert_and_lasting_trouble_does() {
+    let mut promtool = Command::new("promtool");
+    promtool.args(["test", "rules", "tests/examples/alert_timing.yml"]);
+    printed(promtool.output().expect("promtool is not installed; run scripts/test"));
+}
+
+#[tokio::test]
+#[ignore = "needs prometheus; run scripts/test"]
+async fn every_metric_passes_the_naming_lint_and_is_in_the_manual() {
+    let files = Files::new();
+    let frozen_redis = TcpListener::bind("127.0.0.1:0").unwrap();
+    let redis = format!("redis://{}", frozen_redis.local_addr().unwrap());
+    let (_, metrics) = Users::start(&files, &["--redis", &redis]).client.get("/metrics").await;
+    fs::write(files.path("metrics"), &metrics).unwrap();
+    let scrape = Stdio::from(fs::File::open(files.path("metrics")).unwrap());
+    let lint = Command::new("promtool").args(["check", "metrics"]).stdin(scrape).output();
+    printed(lint.expect("promtool is not installed; run scripts/test"));
+
+    let exported =
+        metrics.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next());
+    let manual = include_str!("../../docs/operations.md");
+    let documented = manual.lines().filter_map(|line| line.strip_prefix("| `")?.split('`').next());
+    let documented = documented.filter(|name| name.starts_with("miss_guard_"));
+    assert_eq!(exported.collect::<BTreeSet<_>>(), documented.collect());
+}

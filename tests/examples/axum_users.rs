@@ -1,0 +1,203 @@
+use std::io::{BufRead, BufReader};
+use std::net::TcpListener;
+use std::process::{Command, Stdio};
+
+use http::Method;
+use serde_json::json;
+
+use crate::client::{Client, Files, Users, printed, refusal, until};
+use crate::support::{Server, example};
+
+const MISSING: u64 = 1 << 40;
+
+#[tokio::test]
+#[ignore = "needs cargo to build the example; run scripts/test"]
+async fn missing_ids_that_never_repeat_stay_off_sqlite_and_every_user_is_found() {
+    let files = Files::new();
+    let users = Users::start(&files, &["--users", "50000"]).ready().await;
+    users.expect(404, MISSING..MISSING + 20_000).await;
+    let reached = users.count("storage_queries").await;
+    assert!(reached <= 60, "{reached} of 20,000 reached SQLite");
+
+    users.expect(200, (1..=50_000).rev().step_by(50)).await;
+    assert_eq!(users.count("storage_queries").await, reached + 1000);
+}
+
+#[tokio::test]
+#[ignore = "needs cargo to build the example; run scripts/test"]
+async fn new_users_are_found_at_once_and_later_while_the_filter_is_rebuilt_each_second() {
+    let files = Files::new();
+    let users = Users::start(&files, &["--users", "20000", "--rebuild-secs", "1"]).ready().await;
+    let (mut created, mut probes) = (Vec::new(), MISSING..);
+    let mut next_id = 20_001;
+    while users.count("filter_rebuilds").await < 5 {
+        users
+            .expect(404, [next_id, next_id + 10].into_iter().chain(probes.by_ref().take(10)))
+            .await;
+        let posted = users.write(Method::POST, "/users", "Ada").await;
+        assert_eq!(posted, (201, json!({ "id": next_id, "name": "Ada" })));
+        users.expect(200, [next_id]).await;
+        users.write(Method::PUT, &format!("/users/{}", next_id + 10), "Grace").await;
+        users.expect(200, [next_id + 10, 1 + next_id % 20_000]).await;
+        created.extend([next_id, next_id + 10]);
+        next_id += 11;
+    }
+    users.expect(200, created).await;
+
+    let lookups = &users.stats().await["lookups"];
+    let [rejected, reached] =
+        ["rejected", "empty_hits"].map(|name| lookups[name].as_u64().unwrap());
+    assert!(reached <= 5 + rejected * 3 / 1000, "{lookups}");
+}
+
+#[tokio::test]
+#[ignore = "needs cargo to build the example; run scripts/test"]
+async fn a_user_created_after_the_snapshot_is_found_after_a_crash() {
+    let files = Files::new();
+    let snapshot = files.path("users.filter");
+    let args = ["--users", "200000", "--snapshot", &snapshot];
+    let users = Users::start(&files, &args).ready().await;
+    until("the snapshot is saved", async || std::fs::exists(&snapshot).unwrap()).await;
+    assert_eq!(users.write(Method::PUT, "/users/7000000", "Ada").await.0, 200);
+    drop(users);
+
+    let users = Users::start(&files, &args);
+    while users.stats().await["filter_ready"] == false {
+        users.expect(200, [7_000_000]).await;
+    }
+    users.expect(200, [7_000_000]).await;
+    users.expect(404, [7_000_001]).await;
+}
+
+#[tokio::test]
+#[ignore = "needs cargo to build the example; run scripts/test"]
+async fn it_answers_odd_ids_and_names_as_a_plain_service_would() {
+    let files = Files::new();
+    let users = Users::start(&files, &["--users", "10"]).ready().await;
+    for (id, status) in [
+        ("007", 200),
+        ("+7", 200),
+        ("%37", 200),
+        ("0", 404),
+        ("-1", 400),
+        ("abc", 400),
+        ("18446744073709551616", 400),
+    ] {
+        assert_eq!(users.client.get(&format!("/users/{id}")).await.0, status, "{id}");
+    }
+
+    let name = "'); DROP TABLE users; --";
+    for (id, written, read) in
+        [(7, 200, 200), (i64::MAX as u64, 200, 200), (1 << 63, 400, 404), (u64::MAX, 400, 404)]
+    {
+        let path = format!("/users/{id}");
+        assert_eq!(users.write(Method::PUT, &path, name).await.0, written, "{id}");
+        let (status, body) = users.client.get(&path).await;
+        assert_eq!((status, body.contains(name)), (read, read == 200), "{id}");
+    }
+
+    // With the highest id taken, SQLite picks one at random.
+    let (_, user) = users.write(Method::POST, "/users", "Ada").await;
+    users.expect(200, user["id"].as_u64()).await;
+    assert_eq!(users.client.send(Method::POST, "/users", "{}".into()).await.0, 422);
+}
+
+#[tokio::test]
+#[ignore = "needs cargo to build the example; run scripts/test"]
+async fn a_deleted_user_costs_one_query_whatever_is_added_to_the_url() {
+    let files = Files::new();
+    let users = Users::start(&files, &["--users", "10"]).ready().await;
+    files.execute("DELETE FROM users WHERE id = 5").await;
+    let (_, rejected) = users.client.get("/users/55").await;
+    for junk in 0..20 {
+        let answer = users.client.get(&format!("/users/5?junk={junk}")).await;
+        assert_eq!(answer, (404, rejected.replace("55", "5")));
+    }
+    assert_eq!(users.count("storage_queries").await, 1);
+}
+
+#[tokio::test]
+#[ignore = "needs cargo to build the example; run scripts/test"]
+async fn metrics_are_exact_and_neither_they_nor_stats_show_keys() {
+    let files = Files::new();
+    let users = Users::start(&files, &["--users", "10"]).ready().await;
+    for round in 1..=5 {
+        users.expect(200, 1..=10).await;
+        users.expect(404, [MISSING]).await;
+        let (_, metrics) = users.client.get("/metrics").await;
+        let found = format!("{{keyspace=\"users\",outcome=\"storage_hit\"}} {}\n", round * 10);
+        assert!(metrics.contains(&found), "{metrics}");
+        assert!(!format!("{metrics}{}", users.stats().await).contains(&MISSING.to_string()));
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs cargo to build the example; run scripts/test"]
+async fn processes_that_start_together_on_a_new_file_seed_it_once() {
+    let program = example("axum_users").get_program().to_owned();
+    for _ in 0..5 {
+        let files = Files::new();
+        let start = |_| {
+            let mut command = Command::new(&program);
+            command.args(["--listen", "127.0.0.1:0", "--db", &files.path("users.db")]);
+            let process = command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+            Server { address: ([127, 0, 0, 1], 0).into(), process }
+        };
+        for mut server in [(); 4].map(start) {
+            let line = BufReader::new(server.process.stdout.as_mut().unwrap()).lines().next();
+            let line = line.expect("it exited at start").unwrap();
+            let client = Client::new(line["listening on ".len()..].parse().unwrap());
+            assert_eq!(client.get("/users/10000").await.0, 200);
+            assert_eq!(client.get("/users/10001").await.0, 404);
+        }
+    }
+}
+
+#[cfg(unix)]
+#[tokio::test]
+#[ignore = "needs cargo to build the example; run scripts/test"]
+async fn it_finishes_a_request_in_progress_when_told_to_stop() {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+    use tokio::net::TcpStream;
+
+    let files = Files::new();
+    let mut server = Users::start(&files, &["--users", "10"]).server;
+    let mut upload = TcpStream::connect(server.address).await.unwrap();
+    let head = "PUT /users/77 HTTP/1.1\r\nhost: test\r\ncontent-type: application/json\r\n\
+                content-length: 14\r\nexpect: 100-continue\r\n\r\n";
+    upload.write_all(head.as_bytes()).await.unwrap();
+    upload.read_exact(&mut [0; "HTTP/1.1 100 Continue\r\n\r\n".len()]).await.unwrap();
+
+    let terminate = format!("kill -TERM {}", server.process.id());
+    printed(Command::new("sh").args(["-c", &terminate]).output().unwrap());
+    until("it stops listening", async || TcpStream::connect(server.address).await.is_err()).await;
+    upload.write_all(br#"{"name":"Ada"}"#).await.unwrap();
+    let mut answer = String::new();
+    upload.read_to_string(&mut answer).await.unwrap();
+    assert!(answer.starts_with("HTTP/1.1 200"), "{answer}");
+    assert!(server.process.wait().unwrap().success());
+}
+
+#[test]
+#[ignore = "needs cargo to build the example; run scripts/test"]
+fn bad_arguments_are_refused_with_their_cause() {
+    let files = Files::new();
+    let [good, text, nowhere] =
+        ["users.db", "notes.txt", "no/users.db"].map(|name| files.path(name));
+    std::fs::write(&text, "not a database ".repeat(100)).unwrap();
+    let taken = TcpListener::bind("127.0.0.1:0").unwrap();
+    let (taken, free) = (taken.local_addr().unwrap().to_string(), "127.0.0.1:0");
+    let program = example("axum_users").get_program().to_owned();
+    for (listen, db, more, cause) in [
+        (&*taken, &good, &[][..], "cannot listen on"),
+        (free, &text, &[], "not a database"),
+        (free, &nowhere, &[], "no/users.db"),
+        (free, &good, &["--rebuild-secs", "0"], "--rebuild-secs"),
+        (free, &good, &["--redis", "nonsense"], "redis[s]://"),
+    ] {
+        let mut command = Command::new(&program);
+        let message =
+            refusal(command.args(["--listen", listen, "--db", db]).args(more).output().unwrap());
+        assert!(message.contains(cause), "{message}");
+    }
+}

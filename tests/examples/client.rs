@@ -1,0 +1,126 @@
+//! Talks to the servers that these tests start, on loopback.
+
+use std::net::SocketAddr;
+use std::process::Output;
+use std::time::{Duration, Instant};
+
+use futures::{StreamExt, stream};
+use http::header::CONTENT_TYPE;
+use http::{Method, Request};
+use http_body_util::BodyExt;
+use hyper_util::client::legacy::{self, connect::HttpConnector};
+use hyper_util::rt::TokioExecutor;
+use serde_json::{Value, json};
+use sqlx::{Connection, SqliteConnection};
+use tempfile::TempDir;
+
+use crate::support::Server;
+
+const DEADLINE: Duration = Duration::from_secs(120);
+
+pub async fn until(what: &str, mut holds: impl AsyncFnMut() -> bool) {
+    let started = Instant::now();
+    while !holds().await {
+        assert!(started.elapsed() < DEADLINE, "gave up waiting until {what}");
+        tokio::time::sleep(Duration::from_millis(50)).await;
+    }
+}
+
+/// What a program that must have succeeded wrote to stdout and stderr.
+pub fn printed(output: Output) -> (String, String) {
+    let [out, err] = [output.stdout, output.stderr].map(|text| String::from_utf8(text).unwrap());
+    assert!(output.status.success(), "{out}{err}");
+    (out, err)
+}
+
+/// What a program that must have failed, without a panic, said of it.
+pub fn refusal(output: Output) -> String {
+    let message = String::from_utf8(output.stderr).unwrap();
+    assert!(matches!(output.status.code(), Some(1 | 2)), "{}: {message}", output.status);
+    assert!(output.stdout.is_empty());
+    message
+}
+
+pub struct Client {
+    http: legacy::Client<HttpConnector, String>,
+    address: SocketAddr,
+}
+
+impl Client {
+    pub fn new(address: SocketAddr) -> Self {
+        Self { http: legacy::Client::builder(TokioExecutor::new()).build_http(), address }
+    }
+
+    pub async fn send(&self, method: Method, path: &str, body: String) -> (u16, String) {
+        let request =
+            Request::builder().method(method).uri(format!("http://{}{path}", self.address));
+        let request = request.header(CONTENT_TYPE, "application/json").body(body).unwrap();
+        let (head, body) = self.http.request(request).await.unwrap().into_parts();
+        let body = body.collect().await.unwrap().to_bytes();
+        (head.status.as_u16(), String::from_utf8(body.into()).unwrap())
+    }
+
+    pub async fn get(&self, path: &str) -> (u16, String) {
+        self.send(Method::GET, path, String::new()).await
+    }
+}
+
+/// A folder for a database and its snapshot.
+pub struct Files(TempDir);
+
+impl Files {
+    pub fn new() -> Self {
+        Self(TempDir::new().unwrap())
+    }
+
+    pub fn path(&self, name: &str) -> String {
+        self.0.path().join(name).into_os_string().into_string().unwrap()
+    }
+
+    /// Changes the database behind the service's back.
+    pub async fn execute(&self, statement: &'static str) {
+        let mut database = SqliteConnection::connect(&self.path("users.db")).await.unwrap();
+        sqlx::query(statement).execute(&mut database).await.unwrap();
+        database.close().await.unwrap();
+    }
+}
+
+/// A running `axum_users`. Dropping it kills it.
+pub struct Users {
+    pub server: Server,
+    pub client: Client,
+}
+
+impl Users {
+    pub fn start(files: &Files, args: &[&str]) -> Self {
+        let server =
+            Server::start("axum_users", &[&["--db", &files.path("users.db")], args].concat());
+        Self { client: Client::new(server.address), server }
+    }
+
+    pub async fn ready(self) -> Self {
+        until("the filter is ready", async || self.stats().await["filter_ready"] == true).await;
+        self
+    }
+
+    pub async fn stats(&self) -> Value {
+        serde_json::from_str(&self.client.get("/stats").await.1).unwrap()
+    }
+
+    pub async fn count(&self, name: &str) -> u64 {
+        self.stats().await[name].as_u64().unwrap()
+    }
+
+    pub async fn write(&self, method: Method, path: &str, name: &str) -> (u16, Value) {
+        let (status, body) =
+            self.client.send(method, path, json!({ "name": name }).to_string()).await;
+        (status, serde_json::from_str(&body).unwrap())
+    }
+
+    pub async fn expect(&self, status: u16, ids: impl IntoIterator<Item = u64>) {
+        let check = async |id| {
+            assert_eq!(self.client.get(&format!("/users/{id}")).await.0, status, "user {id}");
+        };
+        stream::iter(ids).for_each_concurrent(8, check).await;
+    }
+}
