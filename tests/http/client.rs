@@ -6,7 +6,7 @@ use std::fmt::Debug;
 use std::net::SocketAddr;
 
 use bytes::Bytes;
-use http::{HeaderMap, HeaderName, Request, Response};
+use http::{HeaderMap, HeaderName, HeaderValue, Request, Response};
 use http_body::Body;
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
@@ -23,7 +23,7 @@ pub type Fields<'a> = &'a [(&'a str, &'a str)];
 
 pub fn header_map(fields: Fields<'_>) -> HeaderMap {
     let parse = |&(name, value): &(&str, &str)| {
-        (name.parse::<HeaderName>().unwrap(), value.parse().unwrap())
+        (name.parse::<HeaderName>().unwrap(), HeaderValue::from_bytes(value.as_bytes()).unwrap())
     };
     fields.iter().map(parse).collect()
 }

@@ -1,0 +1,88 @@
+//! A filter in front of HTTP with no axum.
+
+use std::future::ready;
+
+use http::Method;
+use tower_miss_guard::PassReason;
+use tower_miss_guard::http::{UrlPath, by_url};
+
+use crate::client::{PROTOCOLS, filtered, request};
+use crate::site::{Site, by_user_id, reply, reply_with, text};
+
+/// The origin has every page, so a 404 can only be the filter's.
+fn known_paths() -> Site {
+    let paths = filtered(["/", "/docs/", "/caf%C3%A9.html"].map(UrlPath::new));
+    Site::over(paths, by_url().existence_is_public(), |request| {
+        ready(match *request.method() {
+            Method::POST => reply_with(201, &[("location", "/posts/1")], text("")),
+            _ => reply(200),
+        })
+    })
+}
+
+#[tokio::test]
+async fn a_filter_of_known_paths_shields_a_plain_hyper_server() {
+    for protocol in PROTOCOLS {
+        let site = known_paths();
+        let server = site.listen().await;
+        for page in 0..20 {
+            assert_eq!(protocol.ask(server, &format!("GET /{page}.php")).await.status, 404);
+        }
+        assert_eq!(site.calls(), 0);
+        for path in ["/", "/?x=1", "/docs", "/docs/", "//%64ocs", "/caf%c3%a9.html"] {
+            assert_eq!(protocol.ask(server, &format!("GET {path}")).await.status, 200, "{path}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_path_enters_the_filter_by_a_write_a_location_or_the_handle() {
+    let site = known_paths();
+    let new = ["GET /put", "GET /posts/1", "GET /published"];
+    for line in new {
+        assert!(site.ask(line).await.is_rejected());
+    }
+    site.ask("PUT /put").await;
+    site.ask("POST /posts").await;
+    site.keyspace.invalidate_url("https://site.test/published").await.unwrap();
+    for line in new {
+        assert_eq!(site.ask(line).await.status, 200, "{line}");
+    }
+}
+
+#[tokio::test]
+async fn a_path_over_the_key_limit_passes_through() {
+    let site = known_paths();
+    assert_eq!(site.ask(&format!("GET /{}", "x".repeat(8 * 1024))).await.status, 200);
+    assert_eq!(site.keyspace.report().filter.unwrap().passed[&PassReason::KeyTooLong], 1);
+}
+
+#[tokio::test]
+async fn a_closure_guards_the_requests_that_it_claims_and_leaves_them_as_they_were() {
+    let site = Site::over(filtered([7]), by_user_id().existence_is_public(), |request| {
+        let seen = format!("{} {} {:?}", request.method(), request.uri(), request.headers());
+        ready(reply_with(200, &[], text(seen)))
+    });
+    assert!(site.ask("GET /users/8").await.is_rejected());
+    assert_eq!(
+        site.ask_with("GET /users/007?a", &[("b", "c")]).await.body,
+        r#"GET /users/007?a {"b": "c"}"#
+    );
+    let foreign = site.ask("GET /orders/8").await;
+    assert_eq!((foreign.status, foreign.outcome), (200, None));
+    assert_eq!(site.keyspace.report().total.calls, 2);
+}
+
+#[tokio::test]
+async fn only_the_audience_is_told_by_the_filter_and_others_get_their_401() {
+    #[derive(Clone)]
+    struct SignedIn;
+
+    let lookup = by_user_id().existence_known_to::<SignedIn>();
+    let site = Site::over(filtered([7]), lookup, |_| ready(reply(401)));
+    let mut signed_in = request("GET /users/8", &[]);
+    signed_in.extensions_mut().insert(SignedIn);
+    assert!(site.send(signed_in).await.is_rejected());
+    assert_eq!(site.ask("GET /users/8").await.status, 401);
+    assert_eq!(site.keyspace.report().filter.unwrap().passed[&PassReason::Undisclosed], 1);
+}

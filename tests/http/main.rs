@@ -1,0 +1,19 @@
+//! The HTTP lookups over plain tower services and hyper. None of this needs a feature.
+
+mod client;
+mod site;
+#[path = "../support/mod.rs"]
+mod support;
+
+mod absence;
+mod arbitrary;
+mod bodies;
+mod callers;
+mod coalescing;
+mod filters;
+mod freshness;
+mod proxy;
+mod storing;
+mod warnings;
+mod wire;
+mod writes;

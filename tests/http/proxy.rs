@@ -1,0 +1,206 @@
+//! The `hyper_proxy` example, end to end.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::time::Duration;
+
+use http::{Request, Response};
+use http_body_util::BodyExt;
+use hyper::body::Incoming;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpSocket, TcpStream};
+use tower::{BoxError, service_fn};
+
+use crate::client::{Fields, PROTOCOLS, Protocol, request, serve, until};
+use crate::support::{Server, example};
+
+#[derive(Default)]
+struct Upstream {
+    calls: AtomicUsize,
+    is_down: AtomicBool,
+}
+
+impl Upstream {
+    /// A GET is 404 and a write 201. The body tells what arrived.
+    async fn answer(
+        self: Arc<Self>,
+        request: Request<Incoming>,
+    ) -> Result<Response<String>, BoxError> {
+        self.calls.fetch_add(1, SeqCst);
+        if self.is_down.load(SeqCst) {
+            return Err("the connection closes with no answer".into());
+        }
+        if request.uri().query() == Some("slow") {
+            std::future::pending::<()>().await;
+        }
+        let (head, body) = request.into_parts();
+        let body = body.collect().await?.to_bytes();
+        Ok(Response::builder()
+            .status(if head.method.is_safe() { 404 } else { 201 })
+            .header("connection", "x-upstream-hop")
+            .header("x-upstream-hop", "1")
+            .header("keep-alive", "timeout=5")
+            .body(format!("{} {} {:?} {body:?}", head.method, head.uri, head.headers))?)
+    }
+}
+
+struct Proxy {
+    server: Server,
+    upstream: Arc<Upstream>,
+}
+
+fn start_before(upstream: SocketAddr, args: &[&str]) -> Server {
+    Server::start("hyper_proxy", &[&["--upstream", &format!("http://{upstream}")], args].concat())
+}
+
+impl Proxy {
+    async fn start(args: &[&str]) -> Self {
+        let upstream = Arc::new(Upstream::default());
+        let served = upstream.clone();
+        let address = serve(service_fn(move |request| served.clone().answer(request))).await;
+        Self { server: start_before(address, args), upstream }
+    }
+
+    async fn reaches_upstream(&self, line: &str, fields: Fields<'_>) -> bool {
+        let before = self.upstream.calls.load(SeqCst);
+        Protocol::Http1.send(self.server.address, request(line, fields)).await;
+        self.upstream.calls.load(SeqCst) > before
+    }
+
+    async fn raw(&self, request: &str) -> String {
+        let mut stream = TcpStream::connect(self.server.address).await.unwrap();
+        stream.write_all(request.as_bytes()).await.unwrap();
+        let mut answer = String::new();
+        stream.read_to_string(&mut answer).await.unwrap();
+        answer
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs the example built by cargo; run scripts/test"]
+async fn both_protocols_share_a_404_until_a_write_and_callers_and_hosts_do_not() {
+    let proxy = Proxy::start(&[]).await;
+    for protocol in PROTOCOLS.repeat(3) {
+        assert_eq!(protocol.ask(proxy.server.address, "GET /a").await.status, 404);
+    }
+    assert_eq!(proxy.upstream.calls.load(SeqCst), 1);
+    assert!(proxy.reaches_upstream("GET /a", &[("authorization", "Bearer a")]).await);
+    assert!(proxy.reaches_upstream("GET /a", &[("host", "other.test")]).await);
+    assert!(proxy.reaches_upstream("POST /signup", &[]).await);
+    assert!(proxy.reaches_upstream("GET /a", &[]).await);
+}
+
+#[tokio::test]
+#[ignore = "needs the example built by cargo; run scripts/test"]
+async fn rfc_9110_7_6_1_host_cookies_and_bodies_are_passed_on_and_hop_by_hop_fields_are_not() {
+    let proxy = Proxy::start(&[]).await;
+    let address = proxy.server.address;
+    for protocol in PROTOCOLS {
+        let upload =
+            request("PUT /a?b", &[("cookie", "a=1"), ("cookie", "b=2")]).map(|_| "data".into());
+        let answer = protocol.send(address, upload).await;
+        let seen = String::from_utf8_lossy(&answer.body);
+        for part in ["PUT /a?b ", &format!("\"host\": \"{address}\""), "\"a=1; b=2\"", "b\"data\""]
+        {
+            assert!(seen.contains(part), "{protocol:?}: no {part} in {seen}");
+        }
+        assert!(
+            !answer.headers.contains_key("x-upstream-hop")
+                && !answer.headers.contains_key("keep-alive")
+        );
+    }
+    let answer = proxy
+        .raw(
+            "GET /b HTTP/1.1\r\nhost: site.test\r\nconnection: close, host, x-hop\r\nx-hop: 1\r\nte: trailers\r\n\
+             proxy-authorization: Basic a\r\ntransfer-encoding: chunked\r\n\r\n4\r\ndata\r\n0\r\n\r\n",
+        )
+        .await;
+    let seen = r#"GET /b {"host": "site.test", "transfer-encoding": "chunked"} b"data""#;
+    assert!(answer.ends_with(seen), "{answer}");
+    let tunnel = proxy.raw("CONNECT site.test:80 HTTP/1.1\r\nconnection: close\r\n\r\n").await;
+    assert!(tunnel.starts_with("HTTP/1.1 400"), "{tunnel}");
+}
+
+#[tokio::test]
+#[ignore = "needs the example built by cargo; run scripts/test"]
+async fn an_upstream_that_is_down_gives_502_and_nothing_is_stored() {
+    // Bound and not listening: the port refuses connections, and no other test can take it.
+    let closed = TcpSocket::new_v4().unwrap();
+    closed.bind(([127, 0, 0, 1], 0).into()).unwrap();
+    let refused = start_before(closed.local_addr().unwrap(), &[]);
+    let proxy = Proxy::start(&[]).await;
+    proxy.upstream.is_down.store(true, SeqCst);
+    for protocol in PROTOCOLS {
+        for address in [refused.address, proxy.server.address] {
+            assert_eq!(protocol.ask(address, "GET /a").await.status, 502);
+        }
+    }
+    proxy.upstream.is_down.store(false, SeqCst);
+    assert!(proxy.reaches_upstream("GET /a", &[]).await);
+}
+
+#[tokio::test]
+#[ignore = "needs the example built by cargo; run scripts/test"]
+async fn a_remembered_404_is_answered_while_the_upstream_is_at_its_limit() {
+    let proxy = Proxy::start(&["--ttl", "3600"]).await;
+    let (address, calls) = (proxy.server.address, || proxy.upstream.calls.load(SeqCst));
+    proxy.reaches_upstream("GET /a", &[]).await;
+    for page in 0..80 {
+        tokio::spawn(
+            async move { Protocol::Http1.ask(address, &format!("GET /{page}?slow")).await },
+        );
+    }
+    until(|| calls() > 64).await;
+    assert_eq!(Protocol::Http1.ask(address, "GET /a").await.status, 404);
+    assert_eq!(calls(), 1 + 64);
+}
+
+#[tokio::test]
+#[ignore = "needs the example built by cargo; run scripts/test"]
+async fn options_ignore_headers_and_narrow_writes() {
+    let proxy =
+        Proxy::start(&["--ignore-header", "X-A", "--ignore-header", "x-b", "--narrow-writes"])
+            .await;
+    proxy.reaches_upstream("GET /a", &[]).await;
+    proxy.reaches_upstream("POST /signup", &[]).await;
+    assert!(!proxy.reaches_upstream("GET /a", &[("x-a", "1"), ("x-b", "2")]).await);
+    proxy.reaches_upstream("PUT /a", &[]).await;
+    assert!(proxy.reaches_upstream("GET /a", &[]).await);
+}
+
+#[tokio::test]
+#[ignore = "needs the example built by cargo; run scripts/test"]
+async fn an_entry_ends_with_the_given_lifetime() {
+    let proxy = Proxy::start(&["--ttl", "1"]).await;
+    proxy.reaches_upstream("GET /a", &[]).await;
+    tokio::time::sleep(Duration::from_secs(1)).await;
+    assert!(proxy.reaches_upstream("GET /a", &[]).await);
+}
+
+#[test]
+#[ignore = "needs the example built by cargo; run scripts/test"]
+fn bad_arguments_are_refused_by_name() {
+    let taken = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let taken = taken.local_addr().unwrap();
+    let cases = [
+        (String::new(), "--upstream"),
+        (format!("--upstream {taken}"), "http://HOST"),
+        (format!("--upstream https://{taken}"), "http://HOST"),
+        (format!("--upstream http://{taken}/api"), "http://HOST"),
+        (format!("--upstream http://{taken} --ttl 0"), "--ttl"),
+        (format!("--upstream http://{taken} --ignore-header a:b"), "--ignore-header"),
+        (format!("--upstream http://{taken}"), "cannot listen"),
+    ];
+    let program = example("hyper_proxy");
+    for (args, complaint) in cases {
+        let mut command = std::process::Command::new(program.get_program());
+        let output = command
+            .arg(format!("--listen={taken}"))
+            .args(args.split_whitespace())
+            .output()
+            .unwrap();
+        let said = String::from_utf8_lossy(&output.stderr);
+        assert!(!output.status.success() && said.contains(complaint), "{args}: {said}");
+    }
+}
