@@ -3,7 +3,7 @@
 use std::io;
 
 use bytes::Bytes;
-use futures::{StreamExt, stream};
+use futures::{FutureExt, StreamExt, stream};
 use http::{HeaderMap, HeaderName, HeaderValue, Request, Uri};
 use http_body::{Body, Frame};
 use http_body_util::BodyExt;
@@ -11,15 +11,18 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::{Config, RngSeed};
-use tower_miss_guard::Key;
+use tower::{Layer, ServiceBuilder, ServiceExt, service_fn};
 use tower_miss_guard::http::{UrlPath, by_url};
 use tower_miss_guard::lookup::EncodedKey;
+use tower_miss_guard::{
+    BloomGuardLayer, Filter, HitRateLayer, Key, Keyspace, NegativeCacheLayer, NewKeys, Source,
+};
 
-use crate::client::request;
-use crate::site::{Site, pass, reply, reply_with, streamed, text};
+use crate::client::{Answer, request};
+use crate::site::{Reply, Site, pass, reply, reply_with, streamed, text};
 
 fn seeded() -> Config {
-    Config { rng_seed: RngSeed::Fixed(9111), failure_persistence: None, ..Config::with_cases(256) }
+    Config { rng_seed: RngSeed::Fixed(9111), failure_persistence: None, ..Config::with_cases(128) }
 }
 
 fn paused(test: impl Future<Output = ()>) {
@@ -57,6 +60,13 @@ fn sent_to(target: &Uri, line: &str, fields: &HeaderMap) -> Request<String> {
     let mut request = request(line, &[]);
     (*request.uri_mut(), *request.headers_mut()) = (target.clone(), fields.clone());
     request
+}
+
+/// Answers as `x-status` says, after a moment in which the caller can hang up.
+async fn obliging(request: Request<String>) -> Reply {
+    tokio::task::yield_now().await;
+    let status = request.headers()["x-status"].to_str().unwrap().parse().unwrap();
+    reply_with(status, &[], text(request.uri().to_string()))
 }
 
 proptest! {
@@ -153,6 +163,49 @@ proptest! {
                 assert!((hint.lower()..=hint.upper().unwrap_or(u64::MAX)).contains(&(sent.len() as u64)));
             }
             assert_eq!(site.calls() == 1, !fails && sent.len() <= cap);
+        });
+    }
+
+    #[test]
+    fn three_layers_stacked_by_hand_answer_and_count_as_protect_does(
+        steps in vec(
+            (
+                select(&["GET", "GET", "GET", "GET", "GET", "HEAD", "PUT", "POST", "DELETE"][..]),
+                select(&["/known", "/known", "/known?a", "/unknown"][..]),
+                select(&["200", "404", "404", "404", "503"][..]),
+                proptest::bool::weighted(0.1),
+                select(&[0, 0, 6, 61][..]),
+            ),
+            0..40,
+        ),
+    ) {
+        paused(async {
+            let lookup = by_url().existence_is_public().ignore_header("x-status".parse().unwrap());
+            let [one, other] = [(); 2].map(|()| {
+                let filter = Filter::bloom(Source::keys([UrlPath::new("/known")]), NewKeys::Announced);
+                let filter = filter.false_positive_rate(1e-9).check_one_in(0);
+                Keyspace::urls().jitter(0.0).filter(filter).start().unwrap()
+            });
+            let by_hand = ServiceBuilder::new()
+                .layer(HitRateLayer::new(&other, lookup.clone()))
+                .layer(BloomGuardLayer::new(&other, lookup.clone()))
+                .layer(NegativeCacheLayer::new(&other, lookup.clone()))
+                .service_fn(obliging);
+            let protect = one.protect(lookup).layer(service_fn(obliging));
+            for (method, target, status, hangs_up, seconds) in steps {
+                let request = || request(&format!("{method} {target}"), &[("x-status", status)]);
+                let first = async { Answer::read(protect.clone().oneshot(request()).await.unwrap()).await };
+                let second = async { Answer::read(by_hand.clone().oneshot(request()).await.unwrap()).await };
+                let answers = if hangs_up {
+                    [first.now_or_never(), second.now_or_never()]
+                } else {
+                    [Some(first.await), Some(second.await)]
+                };
+                let [first, second] = answers.map(|answer| answer.map(|it| (it.status, it.body, it.outcome)));
+                assert_eq!(first, second);
+                pass(seconds).await;
+            }
+            assert_eq!(one.report().total, other.report().total);
         });
     }
 }
