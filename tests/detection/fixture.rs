@@ -4,10 +4,11 @@ use std::ops::Range;
 use std::time::Duration;
 
 use tower::util::BoxCloneService;
-use tower::{Layer, ServiceExt, service_fn};
+use tower::{Layer, ServiceBuilder, ServiceExt, service_fn};
 use tower_miss_guard::report::Report;
 use tower_miss_guard::{
-    Filter, HitRateLayer, Keyspace, KeyspaceBuilder, NewKeys, Source, note_cache_hit, plain,
+    BloomGuardLayer, Filter, HitRateLayer, Keyspace, KeyspaceBuilder, NegativeCacheLayer, NewKeys,
+    Source, note_cache_hit, plain,
 };
 
 /// The application's cache holds the ids below this.
@@ -55,10 +56,21 @@ impl Users {
         Self::new(keyspace, BoxCloneService::new(service))
     }
 
-    /// Behind all three layers.
+    /// Behind `protect`.
     pub fn protected(settings: KeyspaceBuilder<u64>) -> Self {
         let keyspace = settings.start().unwrap();
         let service = keyspace.protect(plain::option()).layer(service_fn(find));
+        Self::new(keyspace, BoxCloneService::new(service))
+    }
+
+    /// Behind all three layers, mounted one by one.
+    pub fn stacked(settings: KeyspaceBuilder<u64>) -> Self {
+        let (keyspace, lookup) = (settings.start().unwrap(), plain::option());
+        let service = ServiceBuilder::new()
+            .layer(HitRateLayer::new(&keyspace, lookup.clone()))
+            .layer(BloomGuardLayer::new(&keyspace, lookup.clone()))
+            .layer(NegativeCacheLayer::new(&keyspace, lookup))
+            .service_fn(find);
         Self::new(keyspace, BoxCloneService::new(service))
     }
 

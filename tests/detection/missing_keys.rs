@@ -32,6 +32,7 @@ async fn the_most_requested_come_first_whichever_layer_answered() {
     for mut users in [
         Users::counted(users()),
         Users::protected(users()),
+        Users::stacked(users()),
         Users::protected(users().filter(exact_filter())),
     ] {
         users.repeat(0, 100).await;

@@ -41,6 +41,7 @@ async fn new_users_are_found_at_once_and_later_while_the_filter_is_rebuilt_each_
         users.expect(200, [next_id + 10, 1 + next_id % 20_000]).await;
         created.extend([next_id, next_id + 10]);
         next_id += 11;
+        assert!(created.len() < 200_000, "the filter is not being rebuilt");
     }
     users.expect(200, created).await;
 
@@ -48,25 +49,6 @@ async fn new_users_are_found_at_once_and_later_while_the_filter_is_rebuilt_each_
     let [rejected, reached] =
         ["rejected", "empty_hits"].map(|name| lookups[name].as_u64().unwrap());
     assert!(reached <= 5 + rejected * 3 / 1000, "{lookups}");
-}
-
-#[tokio::test]
-#[ignore = "needs cargo to build the example; run scripts/test"]
-async fn a_user_created_after_the_snapshot_is_found_after_a_crash() {
-    let files = Files::new();
-    let snapshot = files.path("users.filter");
-    let args = ["--users", "200000", "--snapshot", &snapshot];
-    let users = Users::start(&files, &args).ready().await;
-    until("the snapshot is saved", async || std::fs::exists(&snapshot).unwrap()).await;
-    assert_eq!(users.write(Method::PUT, "/users/7000000", "Ada").await.0, 200);
-    drop(users);
-
-    let users = Users::start(&files, &args);
-    while users.stats().await["filter_ready"] == false {
-        users.expect(200, [7_000_000]).await;
-    }
-    users.expect(200, [7_000_000]).await;
-    users.expect(404, [7_000_001]).await;
 }
 
 #[tokio::test]

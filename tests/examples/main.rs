@@ -8,3 +8,4 @@ mod axum_users;
 mod client;
 mod demo;
 mod replay;
+mod snapshots;
