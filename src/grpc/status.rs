@@ -1,15 +1,17 @@
 //! The status of a response, and a NOT_FOUND as it is kept and replayed.
 
 use std::task::{Context, Poll, ready};
+use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
-use http::header::{CONTENT_LENGTH, CONTENT_TYPE, DATE, SET_COOKIE};
+use http::header::{CONTENT_LENGTH, CONTENT_TYPE, DATE};
 use http::{HeaderMap, HeaderName, Response, StatusCode};
 use http_body::Body;
 use tonic::{Code, Status};
 
 use crate::http::ResponseBody;
 use crate::http::fields::{heap_bytes, replayable, wire_bytes};
+use crate::http::freshness::freshness;
 use crate::http::stored::MAX_HEADER_BYTES;
 use crate::lookup::{Captured, Verdict};
 use crate::outcome::NotStored;
@@ -85,11 +87,10 @@ impl StoredStatus {
             // A client fails a call whose encoding it lacks, even one with no message.
             .filter(|(name, _)| name != DATE && name != CONTENT_LENGTH && name != "grpc-encoding")
             .collect();
-        if fields.contains_key(SET_COOKIE) {
-            return Err(NotStored::SetCookie);
-        }
+        let fresh = freshness(&fields, SystemTime::now())?;
         let bytes = heap_bytes(&fields);
-        Ok(Captured::new(Self(fields), bytes))
+        let captured = Captured::new(Self(fields), bytes).aged(fresh.declared_age);
+        Ok(captured.fresh_for(fresh.remaining.unwrap_or(Duration::MAX)))
     }
 
     pub(super) fn replay<B: Body>(&self) -> Response<ResponseBody<B>> {

@@ -20,7 +20,8 @@ use tonic::Status;
 use tonic::body::Body;
 use tower::{Layer, Service, ServiceExt};
 use tower_miss_guard::grpc::{self, GrpcLookup};
-use tower_miss_guard::{Filter, Keyspace, NewKeys, Outcome, PassReason, Protect, Source};
+use tower_miss_guard::protect::Protect;
+use tower_miss_guard::{Filter, Keyspace, NewKeys, Outcome, PassReason, Source};
 
 use crate::proto::{GET_USER, GetUserRequest};
 

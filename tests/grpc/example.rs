@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use futures::{StreamExt, stream};
 use tonic::{Code, Request};
 
 use crate::backend::CAP;
@@ -31,10 +32,11 @@ async fn it_keeps_missing_ids_off_storage_and_finds_every_user() {
     const MISSES: u64 = 20_000;
     let (_server, plain) = start("1000").await;
     let clients = [plain.gzipping(), plain.clone()];
-    for id in 1_000_000..1_000_000 + MISSES {
+    let miss = async |id: u64| {
         let status = clients[id as usize % 2].get_as(&[], id).await.unwrap_err();
         assert_eq!((status.code(), status.message()), (Code::NotFound, &*format!("no user {id}")));
-    }
+    };
+    stream::iter(1_000_000..1_000_000 + MISSES).for_each_concurrent(32, &miss).await;
     let reached = stats(&plain).await.storage_queries;
     assert!(reached <= MISSES * 3 / 1000, "{reached} of {MISSES} reached storage");
 

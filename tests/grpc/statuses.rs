@@ -142,6 +142,7 @@ async fn any_other_answer_is_counted_for_what_it_is_and_delivered_whole() {
 async fn a_not_found_that_must_not_be_shared_is_not_stored() {
     let cases = [
         ("set-cookie", "id=1".to_owned(), NotStored::SetCookie),
+        ("cache-control", "no-store".to_owned(), NotStored::Forbidden),
         ("grpc-message", "x".repeat(9000), NotStored::TooLarge),
     ];
     for (name, value, reason) in cases {
@@ -154,6 +155,18 @@ async fn a_not_found_that_must_not_be_shared_is_not_stored() {
             assert_eq!(service.outcome(get(MISSING)).await, EmptyHit);
         }
         assert_eq!(users.report().negative_cache.not_stored[&reason], 2);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_handler_can_shorten_an_entrys_life_and_cannot_lengthen_it() {
+    for (control, lives) in [("max-age=10", 10), ("max-age=999999", 3600)] {
+        let answer = move || response(&[("grpc-status", "5"), ("cache-control", control)], vec![]);
+        let service = Backend::answering(answer).behind(&unfiltered(), by_id());
+        for expected in [EmptyHit, Outcome::NegativeHit, EmptyHit] {
+            assert_eq!(service.outcome(get(MISSING)).await, expected, "{control}");
+            tokio::time::advance(std::time::Duration::from_secs(lives) * 3 / 5).await;
+        }
     }
 }
 
