@@ -47,6 +47,16 @@ async fn a_bloom_filter_keeps_its_rate_with_a_hint_that_is_far_too_low() {
 #[tokio::test(start_paused = true)]
 async fn a_bloom_filter_keeps_its_rate_with_a_hint_that_is_far_too_high() {
     assert_keeps_its_rate(50_000, Some(50_000_000)).await;
+    // Enough keys for the parts to be made at the hinted size, and filled on two threads.
+    assert_keeps_its_rate(150_000, Some(3_200_000)).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_highest_hint_leaves_a_small_filter_small() {
+    let filter = Filter::bloom(scan_of(0..1000), NewKeys::Announced).expected_keys(u64::MAX);
+    let users = loaded(filter).await;
+    assert!((0..2000).filter(|id| users.may_exist(id)).eq(0..1000));
+    assert!(health(&users).bytes < 64 << 10);
 }
 
 #[tokio::test(start_paused = true)]
@@ -177,13 +187,12 @@ async fn no_step_of_a_build_runs_on_the_runtimes_thread() {
 
 #[tokio::test(start_paused = true)]
 async fn a_source_that_never_waits_still_lets_other_tasks_run() {
-    let users = start(Filter::bitmap(scan_of(0..300_000_u64), NewKeys::Announced));
-    let (mut last, mut longest_run) = (0, 0);
-    while !users.is_ready() {
-        tokio::task::yield_now().await;
-        let keys = health(&users).scan_progress.unwrap_or(last);
-        longest_run = longest_run.max(keys.saturating_sub(last));
-        last = keys;
-    }
-    assert!((1..=65_536).contains(&longest_run), "{longest_run} keys were taken in one go");
+    let eager = Source::scan(async |mut sink| {
+        let other = tokio::spawn(async {});
+        for id in 0..40_000_u64 {
+            sink.push(&id).await;
+        }
+        if other.is_finished() { Ok(()) } else { Err("the other task never ran") }
+    });
+    start(Filter::bitmap(eager, NewKeys::Announced)).rebuild().await.unwrap();
 }
