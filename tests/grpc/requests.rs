@@ -114,9 +114,11 @@ async fn what_cannot_be_read_arrives_byte_for_byte_and_is_counted() {
         ("trailers", &[], [data(&plain), vec![trailers]].concat()),
         ("a broken body", &[], [data(&plain), vec![Step::Fail]].concat()),
     ];
-    for (case, headers, steps) in cases {
+    for ((case, headers, steps), stack) in
+        cases.into_iter().flat_map(|case| STACKS.map(|stack| (case.clone(), stack)))
+    {
         let (users, backend) = (filtered(), Backend::not_found());
-        let service = backend.behind(&users, by_id());
+        let service = Guarded::new(stack, &users, by_id(), backend.clone());
         for _ in 0..2 {
             let outcome = service.outcome(request(headers, scripted(steps.clone()))).await;
             assert_eq!(outcome, EmptyHit, "{case}");

@@ -14,7 +14,7 @@ use tower::Layer;
 use tower_miss_guard::Keyspace;
 
 use crate::backend::*;
-use crate::loopback::{Directory, listen};
+use crate::loopback::{Directory, listen, serve};
 use crate::proto::GET_USER;
 
 // RFC 9113 section 6.
@@ -80,9 +80,13 @@ fn serve_one_guarded_service(users: &Keyspace<u64>) -> SocketAddr {
     address
 }
 
+fn serve_three_layers(users: &Keyspace<u64>) -> SocketAddr {
+    serve(Guarded::new(Stack::ThreeLayers, users, by_id(), Directory::new(users).server()).0)
+}
+
 #[tokio::test]
 async fn not_found_is_one_headers_frame_that_ends_the_stream_whoever_answers() {
-    for start in [serve_one_guarded_service, serve_inside_grpc_web] {
+    for start in [serve_one_guarded_service, serve_inside_grpc_web, serve_three_layers] {
         for (users, rejected, remembered) in [(filtered(), 2, 0), (unfiltered(), 0, 1)] {
             let address = start(&users);
             for _ in 0..2 {
@@ -99,7 +103,7 @@ async fn not_found_is_one_headers_frame_that_ends_the_stream_whoever_answers() {
 async fn a_not_found_from_the_trailers_is_replayed_as_one_headers_frame() {
     let status = || vec![Step::Trailers(fields(&[("grpc-status", "5")]))];
     let backend = Backend::answering(move || response(&[], status()));
-    let address = crate::loopback::serve(backend.behind(&unfiltered(), by_id()).0);
+    let address = serve(backend.behind(&unfiltered(), by_id()).0);
     assert_eq!(frames_answering(address, MISSING).await, [HEADERS, HEADERS]);
     assert_eq!(frames_answering(address, MISSING).await, [HEADERS]);
 }
