@@ -1,9 +1,11 @@
 use std::io::{BufRead, BufReader};
 use std::net::TcpListener;
 use std::process::{Command, Stdio};
+use std::time::Duration;
 
 use http::Method;
 use serde_json::json;
+use sqlx::{Connection, SqliteConnection};
 
 use crate::client::{Client, Files, Users, printed, refusal, until};
 use crate::support::{Server, example};
@@ -117,21 +119,27 @@ async fn metrics_are_exact_and_neither_they_nor_stats_show_keys() {
 #[ignore = "needs cargo to build the example; run scripts/test"]
 async fn processes_that_start_together_on_a_new_file_seed_it_once() {
     let program = example("axum_users").get_program().to_owned();
-    for _ in 0..5 {
-        let files = Files::new();
-        let start = |_| {
-            let mut command = Command::new(&program);
-            command.args(["--listen", "127.0.0.1:0", "--db", &files.path("users.db")]);
-            let process = command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
-            Server { address: ([127, 0, 0, 1], 0).into(), process }
-        };
-        for mut server in [(); 4].map(start) {
-            let line = BufReader::new(server.process.stdout.as_mut().unwrap()).lines().next();
-            let line = line.expect("it exited at start").unwrap();
-            let client = Client::new(line["listening on ".len()..].parse().unwrap());
-            assert_eq!(client.get("/users/10000").await.0, 200);
-            assert_eq!(client.get("/users/10001").await.0, 404);
-        }
+    let files = Files::new();
+    let path = files.path("users.db");
+    let start = |()| {
+        let mut command = Command::new(&program);
+        command.args(["--listen", "127.0.0.1:0", "--db", &path]).stdout(Stdio::piped());
+        Server { address: ([127, 0, 0, 1], 0).into(), process: command.spawn().unwrap() }
+    };
+
+    // They all meet a locked file, as they would if one of them had got there first.
+    let mut first = SqliteConnection::connect(&format!("{path}?mode=rwc")).await.unwrap();
+    let lock = first.begin_with("BEGIN IMMEDIATE").await.unwrap();
+    let servers = [(); 4].map(start);
+    tokio::time::sleep(Duration::from_secs(1)).await;
+    lock.rollback().await.unwrap();
+
+    for mut server in servers {
+        let line = BufReader::new(server.process.stdout.as_mut().unwrap()).lines().next();
+        let line = line.expect("it exited at start").unwrap();
+        let client = Client::new(line["listening on ".len()..].parse().unwrap());
+        assert_eq!(client.get("/users/10000").await.0, 200);
+        assert_eq!(client.get("/users/10001").await.0, 404);
     }
 }
 
