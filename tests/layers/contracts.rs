@@ -1,0 +1,146 @@
+//! Readiness, permits and errors, over tower's own middleware.
+
+use std::fmt::Debug;
+
+use futures::FutureExt;
+use tokio::time::timeout;
+use tower::buffer::Buffer;
+use tower::limit::{ConcurrencyLimit, RateLimitLayer};
+use tower::load_shed::LoadShed;
+use tower::load_shed::error::Overloaded;
+use tower::{Layer, Service, ServiceExt};
+use tower_miss_guard::{HitRateLayer, Keyspace, plain};
+
+use crate::stack::{Stack, test_both_stacks};
+use crate::store::{Fault, Store, filter_of, ms, secs, timed, users};
+
+const EXISTS: u64 = 1;
+/// In the filter and not in storage, so the negative cache answers.
+const DELETED: u64 = 2;
+const NEVER_EXISTED: u64 = 3;
+
+fn guarded_users() -> (Keyspace<u64>, Store) {
+    (users().filter(filter_of([EXISTS, DELETED])).start().unwrap(), Store::with_rows([EXISTS]))
+}
+
+async fn ask<S: Service<u64, Error: Debug>>(service: &mut S, id: u64) -> S::Response {
+    let answer = async { service.ready().await?.call(id).await };
+    timeout(secs(3600), answer).await.expect("the call is blocked").unwrap()
+}
+
+/// `limited` lets one call at a time through to `store`.
+async fn short_cuts_need_no_permit<S>(
+    stack: Stack,
+    users: &Keyspace<u64>,
+    store: &Store,
+    limited: S,
+) where
+    S: Service<u64, Response = Option<u64>, Error: Debug> + Clone + 'static,
+{
+    let mut idle = stack.around(users, plain::option(), limited);
+    for id in [DELETED, DELETED, NEVER_EXISTED] {
+        assert_eq!(ask(&mut idle, id).await, None);
+    }
+    idle.ready().await.unwrap();
+    assert_eq!(ask(&mut idle.clone(), EXISTS).await, Some(EXISTS));
+
+    store.spoil_next(Fault::Hang);
+    let mut saturating: Vec<_> = (0..4).map(|_| Box::pin(idle.clone().oneshot(EXISTS))).collect();
+    for call in &mut saturating {
+        let _waiting_or_shed = timeout(ms(10), call).await;
+    }
+    assert_eq!(store.queries(), 3);
+    for id in [DELETED, NEVER_EXISTED] {
+        assert_eq!(timed(ask(&mut idle, id)).await, (None, secs(0)));
+    }
+
+    drop(saturating);
+    assert_eq!(ask(&mut idle, EXISTS).await, Some(EXISTS));
+}
+
+async fn absent_keys_neither_hold_nor_wait_for_a_concurrency_limit(stack: Stack) {
+    let (users, store) = guarded_users();
+    short_cuts_need_no_permit(stack, &users, &store, ConcurrencyLimit::new(store.clone(), 1)).await;
+}
+
+async fn absent_keys_neither_hold_nor_wait_for_a_place_in_a_buffer(stack: Stack) {
+    let (users, store) = guarded_users();
+    let buffered = Buffer::new(ConcurrencyLimit::new(store.clone(), 1), 1);
+    short_cuts_need_no_permit(stack, &users, &store, buffered).await;
+}
+
+async fn absent_keys_are_not_shed(stack: Stack) {
+    let (users, store) = guarded_users();
+    let shedding = LoadShed::new(ConcurrencyLimit::new(store.clone(), 1));
+    short_cuts_need_no_permit(stack, &users, &store, shedding).await;
+}
+
+async fn a_shed_call_keeps_its_error_and_is_not_taken_for_an_absence(stack: Stack) {
+    let (users, store) = guarded_users();
+    let shedding = LoadShed::new(ConcurrencyLimit::new(store.clone(), 1));
+    let mut find = stack.around(&users, plain::option(), shedding);
+    store.spoil_next(Fault::Hang);
+    let mut stuck = Box::pin(find.clone().oneshot(DELETED));
+    assert!((&mut stuck).now_or_never().is_none());
+
+    assert!(find.clone().oneshot(EXISTS).await.unwrap_err().is::<Overloaded>());
+    drop(stuck);
+    assert_eq!(ask(&mut find, EXISTS).await, Some(EXISTS));
+    assert_eq!(users.report().total.errors, 1);
+}
+
+async fn absent_keys_do_not_use_up_a_rate_limit(stack: Stack) {
+    let (users, store) = guarded_users();
+    let limited = Buffer::new(RateLimitLayer::new(2, secs(60)).layer(store), 8);
+    let mut find = stack.around(&users, plain::option(), limited);
+
+    let ((), took) = timed(async {
+        for id in [DELETED, NEVER_EXISTED].repeat(20) {
+            assert_eq!(ask(&mut find, id).await, None);
+        }
+        assert_eq!(ask(&mut find, EXISTS).await, Some(EXISTS));
+    })
+    .await;
+    assert_eq!(took, secs(0));
+    assert_eq!(timed(ask(&mut find, EXISTS)).await, (Some(EXISTS), secs(60)));
+}
+
+async fn a_finished_call_holds_no_permit_even_if_its_future_is_kept(stack: Stack) {
+    let (users, store) = guarded_users();
+    let mut find = stack.around(&users, plain::option(), ConcurrencyLimit::new(store, 1));
+    let mut finished = Box::pin(find.clone().oneshot(EXISTS));
+    assert_eq!((&mut finished).await, Ok(Some(EXISTS)));
+    assert_eq!(ask(&mut find, EXISTS).await, Some(EXISTS));
+}
+
+#[tokio::test(start_paused = true)]
+async fn hit_rate_alone_is_ready_only_when_its_inner_service_is() {
+    let (users, store) = guarded_users();
+    let mut first =
+        HitRateLayer::new(&users, plain::option()).layer(ConcurrencyLimit::new(store, 1));
+    let mut second = first.clone();
+
+    first.ready().await.unwrap();
+    assert!(second.ready().now_or_never().is_none());
+    assert_eq!(first.call(EXISTS).await, Ok(Some(EXISTS)));
+    assert_eq!(ask(&mut second, EXISTS).await, Some(EXISTS));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_that_is_dropped_unpolled_leaves_nothing_to_wait_for() {
+    let (users, store) = guarded_users();
+    let mut find =
+        tower_miss_guard::NegativeCacheLayer::new(&users, plain::option()).layer(store.clone());
+    drop(find.ready().await.unwrap().call(DELETED));
+    assert_eq!(timed(ask(&mut find, DELETED)).await, (None, secs(0)));
+    assert_eq!(store.queries(), 1);
+}
+
+test_both_stacks! {
+    absent_keys_neither_hold_nor_wait_for_a_concurrency_limit,
+    absent_keys_neither_hold_nor_wait_for_a_place_in_a_buffer,
+    absent_keys_are_not_shed,
+    a_shed_call_keeps_its_error_and_is_not_taken_for_an_absence,
+    absent_keys_do_not_use_up_a_rate_limit,
+    a_finished_call_holds_no_permit_even_if_its_future_is_kept,
+}

@@ -1,0 +1,102 @@
+//! How long an absence is remembered, and how many are.
+
+use tokio::time::advance;
+use tower_miss_guard::NotStored;
+
+use crate::stack::{Stack, test_both_stacks};
+use crate::store::{Fault, Store, ms, secs, users};
+
+async fn an_absence_lasts_its_lifetime_however_often_it_is_hit(stack: Stack) {
+    let store = Store::default();
+    let find = store.behind(stack, &users().negative_ttl(secs(10)).jitter(0.0).start().unwrap());
+    assert!(!find.finds(7).await);
+    store.insert(7);
+
+    for _ in 0..99 {
+        advance(ms(101)).await;
+        assert!(!find.finds(7).await);
+    }
+    assert_eq!(store.queries(), 1);
+    advance(ms(1)).await;
+    assert!(find.finds(7).await);
+}
+
+async fn by_default_absences_made_together_expire_spread_over_54_to_60_seconds(stack: Stack) {
+    let store = Store::default();
+    let find = store.behind(stack, &users().start().unwrap());
+    let expired_after = async |wait| {
+        advance(wait).await;
+        let before = store.queries();
+        for id in 0..1000 {
+            find.finds(id).await;
+        }
+        store.queries() - before
+    };
+    assert_eq!(expired_after(secs(0)).await, 1000);
+    assert_eq!(expired_after(ms(53_999)).await, 0);
+
+    let thirds =
+        [expired_after(ms(2001)).await, expired_after(secs(2)).await, expired_after(secs(2)).await];
+    // Ten standard deviations either way.
+    assert!(thirds.iter().all(|third| (183..=483).contains(third)), "{thirds:?}");
+    assert_eq!(thirds.iter().sum::<u64>(), 1000);
+}
+
+async fn the_lifetime_counts_from_when_storage_was_asked(stack: Stack) {
+    let store = Store::default().taking(secs(4));
+    let find = store.behind(stack, &users().negative_ttl(secs(10)).jitter(0.0).start().unwrap());
+    assert!(!find.finds(7).await);
+    store.insert(7);
+
+    advance(ms(5999)).await;
+    assert!(!find.finds(7).await);
+    advance(ms(1)).await;
+    assert!(find.finds(7).await);
+}
+
+async fn an_answer_slower_than_the_lifetime_is_not_stored(stack: Stack) {
+    let users = users().negative_ttl(secs(1)).start().unwrap();
+    assert!(!Store::default().taking(secs(2)).behind(stack, &users).finds(7).await);
+
+    let cache = users.report().negative_cache;
+    assert_eq!((cache.entries, cache.not_stored), (0, [(NotStored::Expired, 1)].into()));
+}
+
+async fn neither_a_record_nor_an_error_is_remembered(stack: Stack) {
+    let (users, store) = (users().start().unwrap(), Store::with_rows([7]));
+    let find = store.behind(stack, &users);
+    store.spoil_next(Fault::Fail);
+    assert!(find.answer(7).await.is_err());
+    assert!(find.finds(7).await);
+    assert_eq!(users.report().negative_cache.entries, 0);
+
+    store.delete(7);
+    assert!(!find.finds(7).await);
+}
+
+async fn a_flood_of_distinct_keys_stays_within_the_cap_and_spares_a_key_that_repeats(stack: Stack) {
+    const CAP: u64 = 64 * 1024;
+    let (users, store) = (users().negative_max_bytes(CAP).start().unwrap(), Store::default());
+    let find = store.behind(stack, &users);
+
+    for id in 1..=10_000 {
+        find.finds(id).await;
+        if id % 10 == 0 {
+            find.finds(0).await;
+        }
+        if id % 1000 == 0 {
+            let bytes = users.report().negative_cache.bytes;
+            assert!((CAP / 2..=CAP).contains(&bytes), "{bytes} bytes after {id} keys");
+        }
+    }
+    assert_eq!(store.queries(), 10_001);
+}
+
+test_both_stacks! {
+    an_absence_lasts_its_lifetime_however_often_it_is_hit,
+    by_default_absences_made_together_expire_spread_over_54_to_60_seconds,
+    the_lifetime_counts_from_when_storage_was_asked,
+    an_answer_slower_than_the_lifetime_is_not_stored,
+    neither_a_record_nor_an_error_is_remembered,
+    a_flood_of_distinct_keys_stays_within_the_cap_and_spares_a_key_that_repeats,
+}

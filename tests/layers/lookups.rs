@@ -1,0 +1,127 @@
+//! The plain lookups: what counts as absent, and which requests share an absence.
+
+use std::convert::Infallible;
+
+use tower::{Layer, ServiceExt, service_fn};
+use tower_miss_guard::plain;
+
+use crate::stack::{Stack, test_both_stacks};
+use crate::store::{Fault, Find, Store, filter_of, users};
+
+#[derive(Debug, PartialEq)]
+enum FindError {
+    NoSuchUser(u64),
+    Down,
+}
+
+async fn a_not_found_error_is_absorbed_and_other_errors_are_not(stack: Stack) {
+    let (users, store) =
+        (users().filter(filter_of([1, 2])).start().unwrap(), Store::with_rows([1]));
+    let lookup = plain::not_found_error(
+        |error| matches!(error, FindError::NoSuchUser(_)),
+        |&id| FindError::NoSuchUser(id),
+    );
+    let storage = store.clone().map_err(|_| FindError::Down);
+    let storage = storage.map_result(|row| row?.ok_or(FindError::NoSuchUser(2)));
+    let find = stack.around(&users, lookup, storage);
+
+    store.spoil_next(Fault::Fail);
+    assert_eq!(find.clone().oneshot(2).await, Err(FindError::Down));
+    assert_eq!(find.clone().oneshot(1).await, Ok(1));
+    for id in [2, 2, 3] {
+        assert_eq!(find.clone().oneshot(id).await, Err(FindError::NoSuchUser(id)));
+    }
+    let total = users.report().total;
+    assert_eq!([total.errors, total.empty_hits, total.negative_hits, total.rejected], [1; 4]);
+    assert_eq!(store.queries(), 3);
+}
+
+async fn an_empty_list_can_mean_absent(stack: Stack) {
+    let (users, store) =
+        (users().filter(filter_of([1, 2])).start().unwrap(), Store::with_rows([1]));
+    let lookup = plain::absent_when(Vec::is_empty, |_| Vec::new());
+    let list = stack.around(&users, lookup, store.clone().map_response(Vec::from_iter));
+
+    for (id, rows) in [(1, vec![1]), (2, vec![]), (2, vec![]), (3, vec![]), (1, vec![1])] {
+        assert_eq!(list.clone().oneshot(id).await, Ok(rows));
+    }
+    assert_eq!(store.queries(), 3);
+}
+
+#[derive(Clone, Copy, Hash)]
+struct GetDocument {
+    id: u64,
+    caller: &'static str,
+}
+
+async fn an_absence_for_one_caller_hides_nothing_from_another_and_a_create_ends_both(stack: Stack) {
+    let (documents, store) = (users().start().unwrap(), Store::with_rows([1]));
+    let storage = store.clone();
+    let handler = service_fn(move |request: GetDocument| {
+        let visible = move |row: Option<u64>| row.filter(|_| request.caller != "stranger");
+        storage.clone().map_response(visible).oneshot(request.id)
+    });
+    let lookup = plain::option().keyed_by(|request: &GetDocument| Some(request.id));
+    let service = stack.around(&documents, lookup, handler);
+    let get = async |id, caller| service.clone().oneshot(GetDocument { id, caller }).await.unwrap();
+
+    assert_eq!([get(1, "stranger").await, get(1, "stranger").await], [None, None]);
+    assert_eq!((get(1, "owner").await, store.queries()), (Some(1), 2));
+
+    assert_eq!([get(2, "owner").await, get(2, "editor").await], [None, None]);
+    store.insert(2);
+    documents.created(&2).await.unwrap();
+    assert_eq!([get(2, "owner").await, get(2, "editor").await], [Some(2), Some(2)]);
+}
+
+async fn long_requests_that_differ_in_any_one_byte_are_different_variants(stack: Stack) {
+    let (users, store) = (users().start().unwrap(), Store::default());
+    let lookup = plain::option().keyed_by(|_: &(String, String)| Some(7));
+    let find = stack.around(&users, lookup, store.clone().map_request(|_| 7));
+
+    for _ in 0..2 {
+        for place in 0..300 {
+            let text = format!("{}x{}", "-".repeat(place), "-".repeat(299 - place));
+            let (head, tail) = text.split_at(100);
+            find.clone().oneshot((head.to_owned(), tail.to_owned())).await.unwrap();
+        }
+        assert_eq!(store.queries(), 300);
+    }
+}
+
+async fn two_lookups_over_one_keyspace_do_not_share_absences(stack: Stack) {
+    let users = users().start().unwrap();
+    let (avatars, profiles) =
+        (Store::default().behind(stack, &users), Store::with_rows([7]).behind(stack, &users));
+    assert!(!avatars.finds(7).await);
+    assert!(profiles.finds(7).await);
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_layer_shares_absences_among_services_of_one_type_only() {
+    let (layer, store) = (users().start().unwrap().protect(plain::option()), Store::default());
+    for _connection in 0..2 {
+        assert!(!Find::new(layer.layer(store.clone())).finds(7).await);
+    }
+    assert_eq!(store.queries(), 1);
+
+    let names = layer.layer(service_fn(async |_: u64| Ok::<_, Infallible>(Some("ada"))));
+    assert_eq!(names.oneshot(7).await, Ok(Some("ada")));
+}
+
+async fn a_request_with_no_key_always_reaches_the_service(stack: Stack) {
+    let (users, store) = (users().filter(filter_of([1])).start().unwrap(), Store::default());
+    let lookup = plain::option().keyed_by(|_: &u64| None);
+    let find = Find::new(stack.around(&users, lookup, store.clone()));
+    assert!(!find.finds(7).await && !find.finds(7).await);
+    assert_eq!(store.queries(), 2);
+}
+
+test_both_stacks! {
+    a_not_found_error_is_absorbed_and_other_errors_are_not,
+    an_empty_list_can_mean_absent,
+    an_absence_for_one_caller_hides_nothing_from_another_and_a_create_ends_both,
+    long_requests_that_differ_in_any_one_byte_are_different_variants,
+    two_lookups_over_one_keyspace_do_not_share_absences,
+    a_request_with_no_key_always_reaches_the_service,
+}

@@ -1,0 +1,21 @@
+//! The three layers over plain services, in one process, on paused time.
+
+mod stack;
+mod store;
+#[path = "../support/mod.rs"]
+mod support;
+
+mod coalescing;
+mod contracts;
+mod counts;
+mod example;
+mod invalidation;
+mod keys;
+mod lifecycle;
+mod lifetime;
+mod lookups;
+mod model;
+mod orders;
+mod settings;
+mod tiers;
+mod writes;

@@ -1,0 +1,103 @@
+//! Random interleavings of lookups, writes, cancellations, scans and time, against the promise.
+
+mod database;
+mod world;
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use proptest::prelude::*;
+use proptest::sample::select;
+use proptest::test_runner::{RngSeed, TestRunner};
+
+use self::database::ScanEnd;
+use self::world::World;
+use crate::stack::Stack;
+use crate::store::{ms, secs};
+
+/// Few, so that steps meet. The first half exist at the start.
+const KEYS: u64 = 6;
+
+/// An index picks among whatever is under way, modulo their number.
+#[derive(Clone, Copy, Debug)]
+enum Step {
+    /// A lookup that storage serves at once.
+    Lookup(u64),
+    BeginLookup(u64),
+    PollLookup(usize),
+    CancelLookup(usize),
+    /// A query reads its row, or if it has, replies.
+    MoveQuery(usize),
+    FailQuery(usize),
+    /// Commits, and announces at once.
+    Create(u64),
+    Commit(u64),
+    Announce(usize),
+    /// `creating`, whose caller leaves at once.
+    CreateAndHangUp(u64),
+    Delete(u64),
+    Invalidate(u64),
+    Clear,
+    AskForScan,
+    /// Ends the running scan, which read a replica that was this far behind.
+    EndScan(ScanEnd, Duration),
+    Wait(Duration),
+}
+
+fn step() -> impl Strategy<Value = Step> {
+    let (key, index) = (|| 0..KEYS, || 0..8_usize);
+    let ends = &[ScanEnd::Complete, ScanEnd::Complete, ScanEnd::Complete, ScanEnd::FailsHalfway];
+    let scan_end = (select(&ends[..]), select(vec![secs(0), secs(5), secs(59)]));
+    prop_oneof![
+        8 => key().prop_map(Step::Lookup),
+        8 => key().prop_map(Step::BeginLookup),
+        8 => index().prop_map(Step::PollLookup),
+        1 => index().prop_map(Step::CancelLookup),
+        10 => index().prop_map(Step::MoveQuery),
+        1 => index().prop_map(Step::FailQuery),
+        1 => key().prop_map(Step::Create),
+        1 => key().prop_map(Step::Commit),
+        1 => index().prop_map(Step::Announce),
+        1 => key().prop_map(Step::CreateAndHangUp),
+        4 => key().prop_map(Step::Delete),
+        1 => prop_oneof![key().prop_map(Step::Invalidate), Just(Step::Clear)],
+        3 => Just(Step::AskForScan),
+        4 => scan_end.prop_map(|(end, lag)| Step::EndScan(end, lag)),
+        3 => select(vec![ms(300), secs(1), secs(3), secs(40), secs(70), secs(700)]).prop_map(Step::Wait),
+    ]
+}
+
+#[test]
+fn no_lookup_that_begins_after_a_create_is_told_by_the_guards_that_the_key_is_missing() {
+    let config = ProptestConfig {
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        max_shrink_iters: 300,
+        ..ProptestConfig::with_cases(200)
+    };
+    let stacks = select(vec![Stack::Protect, Stack::ByHand]);
+    let cases = (stacks, select(vec![secs(0), secs(2)]), prop::collection::vec(step(), 0..300));
+    let seen = RefCell::new(BTreeMap::<_, u64>::new());
+
+    let result = TestRunner::new(config).run(&cases, |(stack, replica_lag, steps)| {
+        let mut runtime = tokio::runtime::Builder::new_current_thread();
+        let events = runtime.enable_time().start_paused(true).build().unwrap().block_on(async {
+            let mut world = World::new(stack, replica_lag).await;
+            for step in steps {
+                world.take(step).await;
+            }
+            world.finish().await
+        });
+        for (event, count) in events {
+            *seen.borrow_mut().entry(event).or_default() += count;
+        }
+        Ok(())
+    });
+    result.unwrap_or_else(|failure| panic!("{failure}"));
+
+    // Guards that passed everything would keep the promise too.
+    let seen = seen.into_inner();
+    assert!(seen.values().all(|&count| count >= 20), "too few of some kind: {seen:?}");
+    println!("{seen:?}");
+}

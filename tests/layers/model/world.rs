@@ -1,0 +1,194 @@
+//! Takes the steps, and knows what each lookup is owed.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use tokio::task::{unconstrained, yield_now};
+use tokio::time::{advance, sleep};
+use tower::util::BoxCloneService;
+use tower::{ServiceExt, service_fn};
+use tower_miss_guard::{Filter, Keyspace, NewKeys, NotStored, plain};
+
+use super::database::{Database, Row, SaidBy, ScanEnd};
+use super::{KEYS, Step};
+use crate::stack::Stack;
+use crate::store::{Down, ms, secs, users};
+
+struct Lookup {
+    key: u64,
+    /// The key was announced before this began, and has not been deleted since.
+    owed: bool,
+    answer: BoxFuture<'static, Result<Row, Down>>,
+}
+
+pub struct World {
+    users: Keyspace<u64>,
+    find: BoxCloneService<u64, Row, Down>,
+    database: Database,
+    replica_lag: Duration,
+    promised: BTreeSet<u64>,
+    unannounced: Vec<u64>,
+    lookups: Vec<Lookup>,
+    begun: u64,
+    owed_and_found: u64,
+}
+
+impl World {
+    pub async fn new(stack: Stack, replica_lag: Duration) -> Self {
+        let database = Database::default();
+        let (scanned, queried) = (database.clone(), database.clone());
+        let filter = Filter::bloom(move |sink| scanned.clone().scan(sink), NewKeys::Announced);
+        let filter = filter.rebuild_every(secs(600)).check_one_in(0);
+        let users = users().hold_off(replica_lag).filter(filter).start().unwrap();
+        let lookup = plain::absent_when(Row::is_err, |_| Err(SaidBy::Guard));
+        let storage = service_fn(move |key| queried.clone().query(key));
+        let find = stack.around(&users, lookup, storage).boxed_clone();
+        settle().await;
+        Self {
+            users,
+            find,
+            database,
+            replica_lag,
+            promised: (0..KEYS / 2).collect(),
+            unannounced: Vec::new(),
+            lookups: Vec::new(),
+            begun: 0,
+            owed_and_found: 0,
+        }
+    }
+
+    pub async fn take(&mut self, step: Step) {
+        let (lookups, queries) = (self.lookups.len(), self.database.tables().open_queries());
+        match step {
+            Step::Lookup(key) => {
+                self.begin(key);
+                if self.database.tables().open_queries() > queries {
+                    self.serve(queries);
+                    self.poll(lookups);
+                }
+            }
+            Step::BeginLookup(key) => self.begin(key),
+            Step::PollLookup(index) if lookups > 0 => self.poll(index % lookups),
+            Step::CancelLookup(index) if lookups > 0 => drop(self.lookups.remove(index % lookups)),
+            Step::MoveQuery(index) if queries > 0 => {
+                self.database.tables().move_query(index % queries, self.replica_lag);
+            }
+            Step::FailQuery(index) if queries > 0 => {
+                self.database.tables().fail_query(index % queries)
+            }
+            Step::Create(key) => {
+                self.database.tables().write(key, true);
+                self.announce(key).await;
+            }
+            Step::Commit(key) => {
+                self.database.tables().write(key, true);
+                self.unannounced.push(key);
+            }
+            Step::Announce(index) if !self.unannounced.is_empty() => {
+                let key = self.unannounced.remove(index % self.unannounced.len());
+                self.announce(key).await;
+            }
+            Step::CreateAndHangUp(key) => {
+                let database = self.database.clone();
+                let write = async move {
+                    database.tables().write(key, true);
+                    yield_now().await;
+                    Ok::<_, Down>(key)
+                };
+                drop(self.users.creating(write, |&key| key));
+                settle().await;
+                self.promised.insert(key);
+            }
+            Step::Delete(key) => self.delete(key),
+            Step::Invalidate(key) => self.users.invalidate(&key).await.unwrap(),
+            Step::Clear => self.users.clear().await.unwrap(),
+            Step::AskForScan => {
+                drop(self.users.rebuild());
+                settle().await;
+            }
+            Step::EndScan(end, lag) => {
+                self.database.tables().end_scan(end, lag);
+                settle().await;
+            }
+            Step::Wait(time) => {
+                advance(time).await;
+                settle().await;
+            }
+            _nothing_under_way => {}
+        }
+    }
+
+    async fn announce(&mut self, key: u64) {
+        self.users.created(&key).await.unwrap();
+        self.promised.insert(key);
+    }
+
+    fn delete(&mut self, key: u64) {
+        self.database.tables().write(key, false);
+        self.promised.remove(&key);
+        self.unannounced.retain(|&other| other != key);
+        self.lookups.iter_mut().for_each(|lookup| lookup.owed &= lookup.key != key);
+    }
+
+    fn begin(&mut self, key: u64) {
+        let answer = unconstrained(self.find.clone().oneshot(key)).boxed();
+        self.lookups.push(Lookup { key, owed: self.promised.contains(&key), answer });
+        self.begun += 1;
+        self.poll(self.lookups.len() - 1);
+    }
+
+    fn serve(&self, query: usize) {
+        for _read_then_reply in 0..2 {
+            self.database.tables().move_query(query, self.replica_lag);
+        }
+    }
+
+    fn poll(&mut self, index: usize) {
+        let Some(answer) = (&mut self.lookups[index].answer).now_or_never() else { return };
+        let Lookup { key, owed, .. } = self.lookups.remove(index);
+        assert!(!owed || answer != Ok(Err(SaidBy::Guard)), "a guard hid key {key}");
+        self.owed_and_found += u64::from(owed && answer == Ok(Ok(key)));
+    }
+
+    /// Checks that everything ends and that protection returns. Says how often what happened.
+    pub async fn finish(mut self) -> [(&'static str, u64); 8] {
+        // A waiter needs a round to see its leader land, and one for its own query.
+        for _ in 0..3 {
+            while self.database.tables().open_queries() > 0 {
+                self.database.tables().move_query(0, self.replica_lag);
+            }
+            (0..self.lookups.len()).rev().for_each(|index| self.poll(index));
+        }
+        assert!(self.lookups.is_empty(), "a lookup is stuck");
+        let report = self.users.report();
+        assert_eq!(report.total.calls, self.begun);
+
+        for _the_running_scan_then_a_fresh_one in 0..2 {
+            self.take(Step::AskForScan).await;
+            self.take(Step::Wait(self.replica_lag)).await;
+            self.take(Step::EndScan(ScanEnd::Complete, secs(0))).await;
+        }
+        assert!(self.users.is_ready());
+        assert!(self.promised.iter().all(|key| self.users.may_exist(key)));
+
+        let (total, filter) = (report.total, report.filter.unwrap());
+        let voided = report.negative_cache.not_stored.get(&NotStored::Invalidated);
+        [
+            ("owed and found", self.owed_and_found),
+            ("rejected", total.rejected),
+            ("negative hits", total.negative_hits),
+            ("coalesced", total.coalesced),
+            ("cancelled", total.cancelled),
+            ("voided in flight", voided.copied().unwrap_or(0)),
+            ("scans", filter.rebuilds),
+            ("failed scans", filter.failed_rebuilds),
+        ]
+    }
+}
+
+/// Paused time moves on only when no task, blocking or not, has anything left to do.
+async fn settle() {
+    sleep(ms(1)).await;
+}

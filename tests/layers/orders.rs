@@ -1,0 +1,114 @@
+//! Each layer alone, and the layers in other orders.
+
+use tower::Layer;
+use tower_miss_guard::{
+    BloomGuardLayer, HitRateLayer, Keyspace, Mode, NegativeCacheLayer, PassReason, plain,
+};
+
+use crate::stack::{Stack, test_both_stacks};
+use crate::store::{Find, Store, all_answer, filter_of, ms, timed, users};
+use crate::support::Logs;
+
+#[derive(Clone, Copy, Debug)]
+enum Part {
+    HitRate,
+    Filter,
+    Cache,
+}
+
+use Part::{Cache, Filter, HitRate};
+
+/// `parts` from the outside in, over row 1. The filter also holds 2, which has been deleted.
+fn layered(parts: &[Part]) -> (Keyspace<u64>, Store, Find) {
+    let users = users().filter(filter_of([1, 2])).start().unwrap();
+    let store = Store::with_rows([1]).taking(ms(100));
+    let find = parts.iter().rfold(Find::new(store.clone()), |Find(inner), part| match part {
+        HitRate => Find::new(HitRateLayer::new(&users, plain::option()).layer(inner)),
+        Filter => Find::new(BloomGuardLayer::new(&users, plain::option()).layer(inner)),
+        Cache => Find::new(NegativeCacheLayer::new(&users, plain::option()).layer(inner)),
+    });
+    (users, store, find)
+}
+
+#[tokio::test(start_paused = true)]
+async fn every_stack_absorbs_what_its_layers_can_and_serves_a_created_key() {
+    // The queries for three lookups each of a deleted key and of one that never existed.
+    let stacks: [(&[Part], [u64; 2]); 10] = [
+        (&[HitRate], [3, 3]),
+        (&[Filter], [3, 0]),
+        (&[Cache], [1, 1]),
+        (&[Cache, Cache], [1, 1]),
+        (&[HitRate, Filter, Cache], [1, 0]),
+        (&[HitRate, Cache, Filter], [1, 0]),
+        (&[Filter, HitRate, Cache], [1, 0]),
+        (&[Filter, Cache, HitRate], [1, 0]),
+        (&[Cache, HitRate, Filter], [1, 0]),
+        (&[Cache, Filter, HitRate], [1, 0]),
+    ];
+    for (parts, queries) in stacks {
+        let (users, store, find) = layered(parts);
+        assert_eq!(timed(find.finds(1)).await, (true, ms(100)), "{parts:?}");
+        for (id, queries) in [2, 3].into_iter().zip(queries) {
+            let before = store.queries();
+            for _ in 0..3 {
+                assert!(!find.finds(id).await);
+            }
+            assert_eq!(store.queries() - before, queries, "{parts:?}, key {id}");
+
+            store.insert(id);
+            users.created(&id).await.unwrap();
+            assert!(find.finds(id).await, "{parts:?}, key {id}");
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_negative_cache_alone_coalesces() {
+    let (users, store, find) = layered(&[Cache]);
+    all_answer(find.begin_many(3, 10).await, None).await;
+    assert_eq!((store.queries(), users.report().total.calls), (1, 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_filters_mode_leaves_the_negative_cache_at_work() {
+    for mode in [Mode::Shadow, Mode::Off] {
+        let (users, store, find) = layered(&[HitRate, Filter, Cache]);
+        users.set_mode(mode);
+        for _ in 0..3 {
+            assert!(!find.finds(3).await);
+        }
+        let total = users.report().total;
+        assert_eq!((store.queries(), total.rejected, total.negative_hits), (1, 0, 2), "{mode}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_bloom_guard_without_a_filter_warns_and_passes_everything() {
+    let logs = Logs::capture();
+    let (users, store) = (users().start().unwrap(), Store::with_rows([1]));
+    assert!(store.behind(Stack::Protect, &users).finds(1).await);
+    assert_eq!(logs.text(), "");
+
+    let find = Find::new(BloomGuardLayer::new(&users, plain::option()).layer(store.clone()));
+    assert!(!find.finds(2).await);
+    assert_eq!((store.queries(), logs.lines_with("give the keyspace a `filter`")), (2, 1));
+}
+
+async fn a_key_announced_while_its_rejection_is_checked_is_no_wrong_rejection(stack: Stack) {
+    let users = users().filter(filter_of([1]).check_one_in(1)).start().unwrap();
+    let store = Store::with_rows([1, 7, 8]).taking(ms(100));
+    let find = store.behind(stack, &users);
+    let health = || users.report().filter.map(|filter| (filter.wrong_rejections, filter.not_ready));
+
+    let checked = find.begin(7).await;
+    users.created(&7).await.unwrap();
+    assert_eq!(checked.await.unwrap(), Ok(Some(7)));
+    assert_eq!(health(), Some((0, None)));
+
+    assert!(find.finds(8).await);
+    assert_eq!(health(), Some((1, Some(PassReason::StoodDown))));
+}
+
+test_both_stacks! {
+    a_key_announced_while_its_rejection_is_checked_is_no_wrong_rejection,
+}

@@ -1,0 +1,164 @@
+//! A user's own `Lookup`, and writes that pass through the guards.
+
+mod protocol;
+
+use tokio::time::{sleep, timeout};
+use tower::limit::ConcurrencyLimit;
+use tower::{Layer, ServiceExt, service_fn};
+use tower_miss_guard::{BloomGuardLayer, HitRateLayer, Keyspace, NegativeCacheLayer, PassReason};
+
+use self::protocol::Command::{
+    self, Arriving, Delete, Garbled, Get, Import, Ping, Put, PutAndTimeOut,
+};
+use self::protocol::{COMMANDS, COMMIT_TIME, Commands, Reply, Server, server};
+use crate::stack::{Stack, test_both_stacks};
+use crate::store::{Down, Store, filter_of, ms, secs, users};
+
+/// In the filter and not in storage, so the negative cache answers.
+const DELETED: u64 = 2;
+const NEVER_EXISTED: u64 = 7;
+
+fn protected(stack: Stack) -> (Keyspace<u64>, Store, Server) {
+    let (users, store) =
+        (users().filter(filter_of([1, 2, 3])).start().unwrap(), Store::with_rows([1]));
+    let client = stack.around(&users, COMMANDS, server(&store)).boxed_clone();
+    (users, store, client)
+}
+
+fn send(client: &Server, command: Command) -> impl Future<Output = Reply> + Send + use<> {
+    let call = client.clone().oneshot(command);
+    async { call.await.unwrap() }
+}
+
+async fn reads_are_guarded_and_other_commands_reach_the_server(stack: Stack) {
+    let (users, store, client) = protected(stack);
+    for command in [Get(DELETED), Get(DELETED), Get(NEVER_EXISTED), Garbled, Garbled] {
+        assert_eq!(send(&client, command).await, Reply::Nil);
+    }
+    assert_eq!(send(&client, Ping).await, Reply::Done);
+
+    let report = users.report();
+    assert_eq!((store.queries(), report.total.calls, report.total.empty_hits), (3, 5, 3));
+    assert_eq!(report.negative_cache.passed, [(PassReason::KeyUnreadable, 2)].into());
+}
+
+async fn a_write_is_announced_even_if_it_answers_that_the_key_was_absent(stack: Stack) {
+    let (users, _, client) = protected(stack);
+    for id in [DELETED, NEVER_EXISTED] {
+        assert_eq!(send(&client, Get(id)).await, Reply::Nil);
+        assert_eq!(send(&client, Put(id)).await, Reply::Nil);
+        assert_eq!(send(&client, Get(id)).await, Reply::Value(id));
+    }
+    assert_eq!(users.report().total.other, 2);
+}
+
+async fn either_guard_alone_announces_a_write(stack: Stack) {
+    let (users, store, _) = protected(stack);
+    let cached = NegativeCacheLayer::new(&users, COMMANDS).layer(server(&store)).boxed_clone();
+    let filtered = BloomGuardLayer::new(&users, COMMANDS).layer(server(&store)).boxed_clone();
+    for (client, id) in [(cached, DELETED), (filtered, NEVER_EXISTED)] {
+        assert_eq!(send(&client, Get(id)).await, Reply::Nil);
+        send(&client, Put(id)).await;
+        assert_eq!(send(&client, Get(id)).await, Reply::Value(id));
+    }
+}
+
+async fn a_write_that_may_create_any_key_ends_every_absence_and_stacked_guards_announce_it_once(
+    stack: Stack,
+) {
+    let (users, _, client) = protected(stack);
+    assert_eq!(send(&client, Get(3)).await, Reply::Nil);
+    send(&client, Import(2)).await;
+    assert_eq!(send(&client, Get(3)).await, Reply::Value(3));
+    assert_eq!(users.report().negative_cache.flushes, 1);
+
+    assert!(timeout(ms(1), send(&client, Import(2))).await.is_err());
+    assert_eq!(users.report().negative_cache.flushes, 2);
+}
+
+async fn a_write_that_commits_after_its_caller_left_or_was_told_of_an_error_is_served(
+    stack: Stack,
+) {
+    for id in [DELETED, NEVER_EXISTED] {
+        for write in [Put(id), PutAndTimeOut(id)] {
+            let (_, _, client) = protected(stack);
+            let ended = timeout(COMMIT_TIME / 2, client.clone().oneshot(write)).await;
+            assert!(matches!(ended, Err(_) | Ok(Err(Down))));
+
+            assert_eq!(send(&client, Get(id)).await, Reply::Nil);
+            sleep(COMMIT_TIME * 2).await;
+            assert_eq!(send(&client, Get(id)).await, Reply::Value(id));
+        }
+    }
+}
+
+async fn an_unsettled_write_keeps_its_key_from_being_remembered_for_five_seconds(stack: Stack) {
+    let (users, store, client) = protected(stack);
+    assert_eq!(client.clone().oneshot(PutAndTimeOut(DELETED)).await, Err(Down));
+    for (wait, stored) in [(ms(4999), 0), (ms(1), 1)] {
+        sleep(wait).await;
+        store.delete(DELETED);
+        send(&client, Get(DELETED)).await;
+        assert_eq!(users.report().negative_cache.stored, stored);
+    }
+}
+
+async fn a_delete_ends_an_absence_and_adds_nothing_to_the_filter(stack: Stack) {
+    let (users, store, client) = protected(stack);
+    for command in [Get(DELETED), Delete(DELETED), Get(DELETED), Delete(NEVER_EXISTED)] {
+        send(&client, command).await;
+    }
+    assert_eq!((store.queries(), users.may_exist(&NEVER_EXISTED)), (2, false));
+}
+
+async fn a_handler_reads_back_what_it_wrote_through_guards_of_its_own(stack: Stack) {
+    let (users, _, repository) = protected(stack);
+    let put_and_read_back = service_fn(move |put| {
+        let (put, get) = (send(&repository, put), send(&repository, Get(NEVER_EXISTED)));
+        async {
+            put.await;
+            Ok::<_, Down>(get.await)
+        }
+    });
+    let client = stack.around(&users, COMMANDS, put_and_read_back).boxed_clone();
+    assert_eq!(send(&client, Put(NEVER_EXISTED)).await, Reply::Value(NEVER_EXISTED));
+}
+
+async fn lookups_of_different_types_do_not_share_absences(stack: Stack) {
+    let (users, _, avatars) = protected(stack);
+    let profiles = stack.around(&users, Commands::<1>, server(&Store::with_rows([DELETED])));
+    assert_eq!(send(&avatars, Get(DELETED)).await, Reply::Nil);
+    assert_eq!(profiles.oneshot(Get(DELETED)).await, Ok(Reply::Value(DELETED)));
+}
+
+async fn a_command_that_is_still_arriving_is_handled_once_it_can_be_read(stack: Stack) {
+    let (users, store, _) = protected(stack);
+    let limited = || ConcurrencyLimit::new(server(&store), 1);
+    let counted = HitRateLayer::new(&users, COMMANDS).layer(limited()).boxed_clone();
+    let guarded = BloomGuardLayer::new(&users, COMMANDS).layer(limited()).boxed_clone();
+    let slowly = async |client, command| {
+        timeout(secs(3600), send(client, Arriving(3, Box::new(command)))).await.unwrap()
+    };
+
+    assert_eq!((slowly(&guarded, Get(NEVER_EXISTED)).await, store.queries()), (Reply::Nil, 0));
+    slowly(&guarded, Put(NEVER_EXISTED)).await;
+    for client in [&guarded, &counted] {
+        assert_eq!(slowly(client, Get(NEVER_EXISTED)).await, Reply::Value(NEVER_EXISTED));
+        assert_eq!(slowly(client, Ping).await, Reply::Done);
+    }
+    let total = users.report().total;
+    assert_eq!((total.calls, total.storage_hits), (1, 1));
+}
+
+test_both_stacks! {
+    reads_are_guarded_and_other_commands_reach_the_server,
+    a_write_is_announced_even_if_it_answers_that_the_key_was_absent,
+    either_guard_alone_announces_a_write,
+    a_write_that_may_create_any_key_ends_every_absence_and_stacked_guards_announce_it_once,
+    a_write_that_commits_after_its_caller_left_or_was_told_of_an_error_is_served,
+    an_unsettled_write_keeps_its_key_from_being_remembered_for_five_seconds,
+    a_delete_ends_an_absence_and_adds_nothing_to_the_filter,
+    a_handler_reads_back_what_it_wrote_through_guards_of_its_own,
+    lookups_of_different_types_do_not_share_absences,
+    a_command_that_is_still_arriving_is_handled_once_it_can_be_read,
+}

@@ -1,0 +1,152 @@
+//! A small protocol of a user's own, with writes, and its `Lookup`.
+
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use futures::future::BoxFuture;
+use futures::{FutureExt, TryFutureExt};
+use tokio::time::sleep;
+use tower::util::BoxCloneService;
+use tower::{ServiceExt, service_fn};
+use tower_miss_guard::NotStored;
+use tower_miss_guard::lookup::{Captured, EncodedKey, Intent, Keyed, Lookup, Variant, Verdict};
+
+use crate::store::{Down, Store, ms};
+
+pub const COMMIT_TIME: Duration = ms(100);
+
+#[derive(Clone, Debug)]
+pub enum Command {
+    Get(u64),
+    /// Answers with the old value, so with `Nil` for a new key.
+    Put(u64),
+    /// Fails at once, and commits all the same.
+    PutAndTimeOut(u64),
+    /// Creates this key and the next.
+    Import(u64),
+    Delete(u64),
+    /// A lookup whose key cannot be read.
+    Garbled,
+    /// Meant for something else.
+    Ping,
+    /// Its bytes take this many more polls to arrive.
+    Arriving(u32, Box<Command>),
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Reply {
+    Value(u64),
+    Nil,
+    Done,
+}
+
+pub type Server = BoxCloneService<Command, Reply, Down>;
+
+/// A write commits on its own task, as a database's does, whether or not its caller waits.
+pub fn server(store: &Store) -> Server {
+    let store = store.clone();
+    service_fn(move |command| serve(store.clone(), command)).boxed_clone()
+}
+
+fn serve(store: Store, command: Command) -> BoxFuture<'static, Result<Reply, Down>> {
+    let get = |id| store.clone().oneshot(id).map_ok(|row| row.map_or(Reply::Nil, Reply::Value));
+    let commit = |ids: Vec<u64>| {
+        let store = store.clone();
+        tokio::spawn(async move {
+            sleep(COMMIT_TIME).await;
+            ids.into_iter().for_each(|id| store.insert(id));
+        })
+    };
+    match command {
+        Command::Get(id) => get(id).boxed(),
+        Command::Put(id) => {
+            futures::future::join(get(id), commit(vec![id])).map(|(old, _)| old).boxed()
+        }
+        Command::PutAndTimeOut(id) => {
+            commit(vec![id]);
+            async { Err(Down) }.boxed()
+        }
+        Command::Import(id) => commit(vec![id, id + 1]).map(|_| Ok(Reply::Done)).boxed(),
+        Command::Delete(id) => {
+            store.delete(id);
+            async { Ok(Reply::Done) }.boxed()
+        }
+        Command::Garbled => get(0).boxed(),
+        Command::Ping => async { Ok(Reply::Done) }.boxed(),
+        Command::Arriving(_, command) => serve(store, *command),
+    }
+}
+
+/// Each `QUESTION` is a lookup of another type.
+#[derive(Clone, Copy)]
+pub struct Commands<const QUESTION: u8>;
+
+pub const COMMANDS: Commands<0> = Commands;
+
+impl<const QUESTION: u8> Keyed for Commands<QUESTION> {
+    type Key = u64;
+}
+
+fn intent(command: &mut Command, cx: &mut Context<'_>) -> Poll<Intent<u64>> {
+    Poll::Ready(match command {
+        Command::Get(id) => Intent::Read(EncodedKey::new(id)),
+        Command::Put(id) | Command::PutAndTimeOut(id) => Intent::Write(EncodedKey::new(id)),
+        Command::Import(id) => Intent::WriteAnywhere(EncodedKey::new(id)),
+        Command::Delete(id) => Intent::Delete(EncodedKey::new(id)),
+        Command::Garbled => Intent::Unreadable,
+        Command::Ping => Intent::Foreign,
+        Command::Arriving(0, command) => return intent(command, cx),
+        Command::Arriving(polls, _) => {
+            *polls -= 1;
+            cx.waker().wake_by_ref();
+            return Poll::Pending;
+        }
+    })
+}
+
+impl<const QUESTION: u8, E> Lookup<Command, Reply, E> for Commands<QUESTION> {
+    type Response = Reply;
+    type Absence = ();
+    type State = ();
+
+    fn poll_intent(
+        &self,
+        _: &mut (),
+        command: &mut Command,
+        cx: &mut Context<'_>,
+    ) -> Poll<Intent<u64>> {
+        intent(command, cx)
+    }
+
+    fn variant(&self, _: &(), _: &mut Command, _: &mut Variant) {}
+
+    fn forward(reply: Reply) -> Reply {
+        reply
+    }
+
+    fn poll_verdict(&self, answer: &mut Result<Reply, E>, _: &mut Context<'_>) -> Poll<Verdict> {
+        Poll::Ready(match answer {
+            Ok(Reply::Value(_)) => Verdict::Found,
+            Ok(Reply::Nil) => Verdict::Absent,
+            Ok(Reply::Done) => Verdict::Other,
+            Err(_) => Verdict::Error,
+        })
+    }
+
+    fn poll_capture(
+        &self,
+        _: &(),
+        _: &mut Result<Reply, E>,
+        _: &mut Context<'_>,
+    ) -> Poll<Result<Captured<()>, NotStored>> {
+        Poll::Ready(Ok(Captured::new((), 0)))
+    }
+
+    fn replay(&self, _: &(), _: &Command, _: Duration) -> Option<Result<Reply, E>> {
+        Some(Ok(Reply::Nil))
+    }
+
+    fn reject(&self, _: &(), _: &mut Command) -> Option<Result<Reply, E>> {
+        Some(Ok(Reply::Nil))
+    }
+}
