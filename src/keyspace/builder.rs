@@ -80,7 +80,7 @@ impl<K: Key> KeyspaceBuilder<K> {
     }
 
     /// How long after a change no absence is stored for its keys. Set it above the lag of any
-    /// replica that lookups read. The default is zero.
+    /// replica that lookups or scans read; the first scan waits this long too. The default is zero.
     pub fn hold_off(mut self, hold_off: Duration) -> Self {
         self.negative.hold_off = hold_off;
         self

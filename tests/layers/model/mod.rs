@@ -81,6 +81,8 @@ fn no_lookup_that_begins_after_a_create_is_told_by_the_guards_that_the_key_is_mi
     let seen = RefCell::new(BTreeMap::<_, u64>::new());
 
     let result = TestRunner::new(config).run(&cases, |(stack, replica_lag, steps)| {
+        // The crate draws its jitter from this thread's generator.
+        fastrand::seed(1);
         let mut runtime = tokio::runtime::Builder::new_current_thread();
         let events = runtime.enable_time().start_paused(true).build().unwrap().block_on(async {
             let mut world = World::new(stack, replica_lag).await;
@@ -99,5 +101,4 @@ fn no_lookup_that_begins_after_a_create_is_told_by_the_guards_that_the_key_is_mi
     // Guards that passed everything would keep the promise too.
     let seen = seen.into_inner();
     assert!(seen.values().all(|&count| count >= 20), "too few of some kind: {seen:?}");
-    println!("{seen:?}");
 }
