@@ -2,7 +2,7 @@
 //!
 //! A change feed is an ordered log of writes, plus a *lease* for each instance that proves it has
 //! read the log lately. An instance answers "not found" by itself only while it holds its lease,
-//! and an announcement is complete once every other instance has applied it or lost its lease.
+//! and an announcement is complete once every instance has applied it or lost its lease.
 //!
 //! `RedisFeed` (feature `redis`) is one; implement [`ChangeFeed`] for another.
 
@@ -30,7 +30,8 @@ pub trait ChangeFeed: Send + Sync + 'static {
     /// Adds changes to the end of the log, in order.
     fn append<'a>(&'a self, member: &'a Member, changes: &'a [Change]) -> FeedFuture<'a, Receipt>;
 
-    /// Whether every other member has reported `position` as applied, or has lost its lease.
+    /// Whether every member that may hold a lease, this one too, has reported `position` as
+    /// applied. When unsure say no: the caller then waits out the leases in its [`Receipt`].
     fn is_applied<'a>(&'a self, member: &'a Member, position: &'a str) -> FeedFuture<'a, bool>;
 
     /// Records that the member has applied everything up to `applied`, and returns what follows,
@@ -76,6 +77,13 @@ pub struct Member {
     pub lease: Duration,
 }
 
+impl Member {
+    /// A member with these parts, for testing a feed. A keyspace makes its own.
+    pub fn new(keyspace: &str, key_kind: &str, id: &str, lease: Duration) -> Self {
+        Self { keyspace: keyspace.into(), key_kind: key_kind.into(), id: id.into(), lease }
+    }
+}
+
 /// What a [`Change`] does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -117,7 +125,8 @@ impl Change {
 /// A stretch of the log.
 #[derive(Clone, Debug)]
 pub struct Page {
-    /// The changes in order, with [`Change::gap`] unless the feed can prove that none is missing.
+    /// The changes in order, with [`Change::gap`] unless the feed can prove that none up to
+    /// `position` is missing. A later page is too late to say so.
     pub changes: Vec<Change>,
     /// The position after the last of them.
     pub position: String,
@@ -132,6 +141,6 @@ pub struct Receipt {
     pub position: String,
     /// How long leases that the feed has lost track of, in a reset, may still run.
     pub unknown_leases: Duration,
-    /// How long the longest known lease of another member has left.
+    /// How long the longest known lease has left.
     pub known_leases: Duration,
 }

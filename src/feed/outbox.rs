@@ -16,6 +16,8 @@ use crate::sync::lock;
 
 const MAX_QUEUED_BYTES: usize = 64 << 20;
 const MAX_BATCH: usize = 128;
+/// An append that cannot be sent within a lease would be retried for ever.
+const MAX_BATCH_BYTES: usize = 256 << 10;
 /// Peers usually answer within a few round trips, which is less than the timer can measure.
 const EAGER_POLLS: u32 = 8;
 
@@ -39,6 +41,8 @@ pub(crate) struct Outbox {
     queue: Mutex<Queue>,
     queued: Notify,
     appends: AtomicU64,
+    /// Held by the one delivery that polls for a slow peer. The others queue behind it.
+    slow_lane: tokio::sync::Mutex<()>,
 }
 
 impl Outbox {
@@ -49,6 +53,7 @@ impl Outbox {
             queue: Mutex::default(),
             queued: Notify::new(),
             appends: AtomicU64::new(0),
+            slow_lane: tokio::sync::Mutex::new(()),
         }
     }
 
@@ -108,10 +113,17 @@ impl Outbox {
             );
             return (vec![Change::gap()], waiters);
         }
-        let len = queue.changes.len().min(MAX_BATCH);
-        let (changes, waiters): (Vec<_>, Vec<_>) = queue.changes.drain(..len).unzip();
-        queue.bytes -= changes.iter().map(weight).sum::<usize>();
-        (changes, waiters.into_iter().flatten().collect())
+        let (mut changes, mut waiters, mut bytes) = (Vec::new(), Vec::new(), 0);
+        while changes.len() < MAX_BATCH
+            && bytes < MAX_BATCH_BYTES
+            && let Some((change, waiter)) = queue.changes.pop_front()
+        {
+            bytes += weight(&change);
+            changes.push(change);
+            waiters.extend(waiter);
+        }
+        queue.bytes -= bytes;
+        (changes, waiters)
     }
 
     pub(crate) async fn run(self: Arc<Self>) {
@@ -147,20 +159,31 @@ impl Outbox {
         }
     }
 
+    async fn until_applied(&self, position: &str) {
+        let is_applied =
+            || self.feed.is_applied(&self.member, position).map(|said| said.unwrap_or(false));
+        for _ in 0..EAGER_POLLS {
+            if self.slow_lane.try_lock().is_err() {
+                break;
+            }
+            if is_applied().await {
+                return;
+            }
+        }
+        let _lane = self.slow_lane.lock().await;
+        let mut round = 0;
+        while !is_applied().await {
+            sleep(Duration::from_millis(1 << (round / 4).min(5))).await;
+            round += 1;
+        }
+    }
+
     /// Cannot fail: any lease taken after the append implies the change, and the others run out.
     async fn deliver(self: Arc<Self>, receipt: Receipt, appended: Instant) {
-        let applied = async {
-            for round in 0_u32.. {
-                if let Ok(true) = self.feed.is_applied(&self.member, &receipt.position).await {
-                    break;
-                }
-                if let Some(slow) = round.checked_sub(EAGER_POLLS) {
-                    sleep(Duration::from_millis(1 << (slow / 4).min(5))).await;
-                }
-            }
-        };
         if !receipt.known_leases.is_zero() {
-            let _ = timeout_at(appended + receipt.known_leases, applied).await;
+            let _ =
+                timeout_at(appended + receipt.known_leases, self.until_applied(&receipt.position))
+                    .await;
         }
         if !receipt.unknown_leases.is_zero() {
             sleep_until(appended + receipt.unknown_leases).await;

@@ -21,12 +21,14 @@ impl Core {
         change.action == Action::Resync || !change.keys.iter().all(|key| (self.is_key)(key))
     }
 
-    fn apply_from_peer(&self, change: &Change) {
+    /// The inner service may be a peer, which can say "not found" for up to a `lease` yet.
+    fn apply_from_feed(&self, change: &Change, lease: Duration) {
+        let hold = change.hold.max(lease);
         if self.is_gap(change) {
             self.stats.event(Event::Resynced);
-            self.apply(Action::Resync, [], change.hold);
+            self.apply(Action::Resync, [], hold);
         } else {
-            self.apply(change.action, change.keys.iter().map(Vec::as_slice), change.hold);
+            self.apply(change.action, change.keys.iter().map(Vec::as_slice), hold);
         }
     }
 }
@@ -42,9 +44,13 @@ pub(super) async fn follow(core: Arc<Core>) {
         let page = timeout(member.lease * 3, feed.follow(member, position.as_deref(), wait)).await;
         match page.unwrap_or_else(|elapsed| Err(elapsed.into())) {
             Ok(page) => {
-                // Before the first page nothing was stored or trusted, so nothing was missed.
-                if position.is_some() {
-                    page.changes.iter().for_each(|change| core.apply_from_peer(change));
+                if position.is_none() {
+                    // Nothing is stored or trusted yet, but any key may have just changed.
+                    core.apply(Action::Clear, [], member.lease);
+                } else {
+                    page.changes
+                        .iter()
+                        .for_each(|change| core.apply_from_feed(change, member.lease));
                     if page.changes.iter().any(|change| core.is_gap(change)) {
                         tracing::warn!(
                             "the change feed has a gap or a message that cannot be read; resynchronising"

@@ -6,5 +6,6 @@ while ARGV[at] do
   at = last + 1
 end
 local info = fields(redis.call('XINFO', 'STREAM', stream))
+redis.call('HSET', state, 'appended', info['entries-added'])
 local unknown = math.min(lease, math.max(0, since + lease + 1 - now))
 return {epoch, info['last-generated-id'], info['entries-added'], unknown, sweep()}

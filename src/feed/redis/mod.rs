@@ -7,7 +7,8 @@ use std::collections::HashMap;
 use std::fmt;
 use std::time::Duration;
 
-use redis::{Client, ConnectionAddr, Pipeline};
+use redis::io::tcp::TcpSettings;
+use redis::{Client, ConnectionAddr, IntoConnectionInfo, Pipeline};
 
 use self::link::Link;
 use self::message::Position;
@@ -19,7 +20,9 @@ use crate::key::secret_seed;
 const APPEND: &str = concat!(include_str!("open.lua"), include_str!("append.lua"));
 const READ: &str = concat!(include_str!("open.lua"), include_str!("read.lua"));
 const TURN: &str = include_str!("turn.lua");
-const PAGE: usize = 256;
+/// A page must arrive well within a lease, and Redis does nothing else while it makes one.
+const PAGE_BYTES: usize = 128 * 1024;
+const LOOK_BACK_ENTRIES: usize = 64;
 
 type Entries = Vec<(String, Vec<Vec<u8>>)>;
 
@@ -49,10 +52,14 @@ impl RedisFeed {
         // The parser's own message may quote the URL, password and all.
         let invalid =
             |_| ConfigError::new("feed", "expected redis[s]://[[user]:password@]host[:port][/db]");
-        Client::open(url).map(Self::from_client).map_err(invalid)
+        let info = url.into_connection_info().map_err(invalid)?;
+        // Announcements share a connection, and one must not wait for another's acknowledgement.
+        let info = info.set_tcp_settings(TcpSettings::default().set_nodelay(true));
+        Client::open(info).map(Self::from_client).map_err(invalid)
     }
 
-    /// Takes a client of the `redis` crate, such as one with its own TLS certificates.
+    /// Takes a client of the `redis` crate, such as one with its own TLS certificates. Turn on
+    /// `nodelay` in its TCP settings, as [`new`](Self::new) does.
     ///
     /// For TLS, `aws-lc-rs` becomes the process's `rustls` provider unless one is installed.
     pub fn from_client(client: Client) -> Self {
@@ -64,6 +71,7 @@ impl RedisFeed {
     }
 
     /// Starts the names of the Redis keys, to keep deployments apart. The default is `miss-guard`.
+    /// Braces in it would change the keys' cluster slot.
     #[must_use]
     pub fn prefix(self, prefix: impl Into<String>) -> Self {
         Self { prefix: prefix.into(), ..self }
@@ -103,22 +111,15 @@ impl RedisFeed {
         from: Position,
         lease: Duration,
     ) -> Result<Page, BoxError> {
-        self.eval(&mut commands, READ, member, lease)?.arg(&from.epoch).arg(&from.id).arg(PAGE);
-        let ((epoch, id, count, entries),): ((String, String, u64, Entries),) =
+        let read = self.eval(&mut commands, READ, member, lease)?;
+        read.arg(&from.epoch).arg(&from.id).arg(from.count).arg(PAGE_BYTES);
+        let ((epoch, id, count, entries, intact, caught_up),): ((_, _, _, Entries, bool, _),) =
             link.run(&commands, member.lease).await?;
         let decode = |(_, words): &(_, Vec<_>)| {
             message::decode(words, &member.key_kind).unwrap_or_else(Change::gap)
         };
-        let mut changes: Vec<_> = entries.iter().map(decode).collect();
-        let read = from.count.saturating_add(entries.len() as u64);
-        if let Some((id, _)) = entries.get(PAGE - 1) {
-            let position = Position { epoch, id: id.clone(), count: read }.to_string();
-            return Ok(Page { changes, position, caught_up: false });
-        }
-        if epoch != from.epoch || read != count {
-            changes.push(Change::gap());
-        }
-        Ok(Page { changes, position: Position { epoch, id, count }.to_string(), caught_up: true })
+        let changes = entries.iter().map(decode).chain((!intact).then(Change::gap)).collect();
+        Ok(Page { changes, position: Position { epoch, id, count }.to_string(), caught_up })
     }
 }
 
@@ -149,10 +150,13 @@ impl ChangeFeed for RedisFeed {
         Box::pin(async move {
             let target: Position = position.parse()?;
             let mut commands = redis::pipe();
-            commands.cmd("TIME").hgetall(self.key(member, "state"));
-            let ((seconds, micros), state): ((u64, u64), HashMap<String, String>) =
+            commands.hgetall(self.key(member, "state"));
+            let (state,): (HashMap<String, String>,) =
                 self.commands.run(&commands, member.lease).await?;
-            let now = seconds * 1000 + micros / 1000;
+            // After a restart or failover this may be an older copy, which lacks later leases.
+            let appended = state.get("appended").and_then(|count| count.parse().ok());
+            let is_current =
+                state.get("epoch") == Some(&target.epoch) && appended >= Some(target.count);
             let has_applied = |id: &str| {
                 let applied = state
                     .get(&format!("applied:{id}"))
@@ -161,14 +165,8 @@ impl ChangeFeed for RedisFeed {
                     applied.epoch == target.epoch && applied.count >= target.count
                 })
             };
-            let mut leases =
-                state.iter().filter_map(|(name, ends)| Some((name.strip_prefix("lease:")?, ends)));
-            Ok(state.get("epoch") == Some(&target.epoch)
-                && leases.all(|(id, ends)| {
-                    id == member.id
-                        || has_applied(id)
-                        || ends.parse().is_ok_and(|ends: u64| ends < now)
-                }))
+            let mut holders = state.keys().filter_map(|name| name.strip_prefix("lease:"));
+            Ok(is_current && holders.all(has_applied))
         })
     }
 
@@ -219,13 +217,13 @@ impl ChangeFeed for RedisFeed {
                     .arg(&start)
                     .arg(&end.id)
                     .arg("COUNT")
-                    .arg(PAGE);
+                    .arg(LOOK_BACK_ENTRIES);
                 let (entries,): (Entries,) = self.commands.run(&commands, member.lease).await?;
                 entries
                     .iter()
                     .filter_map(|(_, words)| message::decode(words, &member.key_kind))
                     .for_each(&mut *visit);
-                let Some((last, _)) = entries.get(PAGE - 1) else { return Ok(()) };
+                let Some((last, _)) = entries.get(LOOK_BACK_ENTRIES - 1) else { return Ok(()) };
                 start = format!("({last}");
             }
         })
