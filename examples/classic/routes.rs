@@ -1,0 +1,96 @@
+//! The HTTP interface, and where the layers go.
+
+use axum::extract::{Path, State};
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tower::ServiceBuilder;
+use tower::limit::GlobalConcurrencyLimitLayer;
+use tower_miss_guard::axum::path_param;
+use tower_miss_guard::{
+    BloomGuardLayer, HitRateLayer, Keyspace, NegativeCacheLayer, note_cache_hit,
+};
+
+use crate::cache::Cache;
+use crate::table::{MAX_REQUESTS, Table};
+
+#[derive(Clone)]
+pub struct App {
+    pub users: Keyspace<i64>,
+    pub cache: Cache,
+    pub table: Table,
+}
+
+impl App {
+    pub fn router(self) -> Router {
+        let by_id = path_param::<i64>("/users/{id}", "id")
+            .existence_is_public()
+            .same_for_all_callers()
+            .not_found(missing);
+        // Beneath the guards: it caps PostgreSQL while they are unsure, and never delays them.
+        let limit = GlobalConcurrencyLimitLayer::new(MAX_REQUESTS as usize);
+        let layers = ServiceBuilder::new()
+            .layer(HitRateLayer::new(&self.users, by_id.clone()))
+            .layer(BloomGuardLayer::new(&self.users, by_id.clone()))
+            .layer(NegativeCacheLayer::new(&self.users, by_id))
+            .layer(limit.clone());
+        Router::new()
+            .route("/users/{id}", get(show).route_layer(layers))
+            .route("/users", post(create).route_layer(limit))
+            .route("/stats", get(stats))
+            .with_state(self)
+    }
+}
+
+fn user(id: i64, name: &str) -> Json<Value> {
+    Json(json!({ "id": id, "name": name }))
+}
+
+fn missing(id: i64) -> Json<Value> {
+    Json(json!({ "missing": id }))
+}
+
+/// A failure must never be a 404, which would be remembered.
+fn unavailable(error: sqlx::Error) -> StatusCode {
+    tracing::error!(%error, "a query failed");
+    StatusCode::SERVICE_UNAVAILABLE
+}
+
+async fn show(State(app): State<App>, Path(id): Path<i64>) -> Result<Response, StatusCode> {
+    let cached = app.cache.name(id).await;
+    if let Ok(Some(name)) = &cached {
+        note_cache_hit();
+        return Ok(user(id, name).into_response());
+    }
+    let Some(name) = app.table.name(id).await.map_err(unavailable)? else {
+        return Ok((StatusCode::NOT_FOUND, missing(id)).into_response());
+    };
+    if cached.is_ok() {
+        let _logged = app.cache.store(id, &name).await;
+    }
+    Ok(user(id, &name).into_response())
+}
+
+#[derive(Deserialize)]
+struct NewUser {
+    name: String,
+}
+
+/// No `created` is needed: an id that is new to the filter always reaches the handler.
+async fn create(State(app): State<App>, Json(new): Json<NewUser>) -> Result<Response, StatusCode> {
+    if new.name.contains('\0') {
+        return Ok((StatusCode::UNPROCESSABLE_ENTITY, "a name cannot hold NUL").into_response());
+    }
+    let id = app.table.insert(&new.name).await.map_err(unavailable)?;
+    Ok((StatusCode::CREATED, user(id, &new.name)).into_response())
+}
+
+/// The report holds ids that clients asked for, so keep this route private.
+async fn stats(State(app): State<App>) -> Json<Value> {
+    let report = app.users.report();
+    let filter_ready = report.filter.as_ref().is_some_and(|filter| filter.rejecting);
+    Json(json!({ "filter_ready": filter_ready, "report": report }))
+}
