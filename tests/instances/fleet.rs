@@ -1,0 +1,196 @@
+//! Instances that share a table and a feed.
+
+use std::collections::{HashMap, HashSet};
+use std::convert::Infallible;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use tokio::sync::RwLock;
+use tower::util::BoxCloneSyncService;
+use tower::{Layer, ServiceExt, service_fn};
+use tower_miss_guard::feed::RedisFeed;
+use tower_miss_guard::report::FeedHealth;
+use tower_miss_guard::{
+    BloomGuardLayer, Filter, KeySink, Keyspace, KeyspaceBuilder, NegativeCacheLayer, NewKeys, plain,
+};
+
+use crate::servers::{Proxy, Redis};
+
+/// The default.
+pub const LEASE: Duration = Duration::from_secs(1);
+pub const STREAM: &str = "miss-guard:{users}:stream";
+pub const STATE: &str = "miss-guard:{users}:state";
+/// No test creates this id.
+pub const NOBODY: u64 = 0;
+
+pub async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
+    let deadline = Instant::now() + Duration::from_secs(90);
+    while !holds().await {
+        assert!(Instant::now() < deadline, "gave up waiting until {what}");
+        tokio::time::sleep(Duration::from_millis(10)).await;
+    }
+}
+
+pub fn feed(url: &str) -> RedisFeed {
+    RedisFeed::new(url).unwrap()
+}
+
+pub fn users(url: &str) -> KeyspaceBuilder<u64> {
+    Keyspace::builder("users").feed(feed(url))
+}
+
+#[derive(Default)]
+pub struct Table {
+    rows: Mutex<HashSet<u64>>,
+    /// Scans that have begun.
+    pub scans: AtomicU64,
+    /// While a test holds these for writing, scans or lookups stall after they have read.
+    pub scans_end: RwLock<()>,
+    pub lookups_end: RwLock<()>,
+}
+
+impl Table {
+    pub fn insert(&self, id: u64) {
+        self.rows.lock().unwrap().insert(id);
+    }
+
+    /// Exact, and never checked against the table, so that nothing hides a lost key.
+    pub fn filter(self: &Arc<Self>) -> Filter<u64> {
+        let table = self.clone();
+        let scan = move |mut sink: KeySink<u64>| {
+            let table = table.clone();
+            async move {
+                let rows = table.rows.lock().unwrap().clone();
+                table.scans.fetch_add(1, SeqCst);
+                for id in &rows {
+                    sink.push(id).await;
+                }
+                drop(table.scans_end.read().await);
+                Ok::<_, Infallible>(())
+            }
+        };
+        Filter::bloom(scan, NewKeys::Announced).false_positive_rate(1e-9).check_one_in(0)
+    }
+}
+
+type Find = BoxCloneSyncService<u64, Option<u64>, Infallible>;
+
+/// Each guard has a service to itself, so that the filter cannot cover for the negative cache.
+pub struct Instance {
+    pub users: Keyspace<u64>,
+    table: Arc<Table>,
+    filtered: Find,
+    cached: Find,
+    queries: Arc<Mutex<HashMap<u64, u64>>>,
+}
+
+impl Instance {
+    pub fn start(table: &Arc<Table>, builder: KeyspaceBuilder<u64>) -> Self {
+        Self::around(table, builder.filter(table.filter()))
+    }
+
+    /// Leaves the choice of filter to `builder`.
+    pub fn around(table: &Arc<Table>, builder: KeyspaceBuilder<u64>) -> Self {
+        let users = builder.negative_ttl(Duration::from_secs(3600)).start().unwrap();
+        let queries = Arc::<Mutex<HashMap<_, _>>>::default();
+        let shared = (table.clone(), queries.clone());
+        let storage = service_fn(move |id| {
+            let (table, queries) = shared.clone();
+            async move {
+                *queries.lock().unwrap().entry(id).or_default() += 1;
+                let row = table.rows.lock().unwrap().get(&id).copied();
+                drop(table.lookups_end.read().await);
+                Ok(row)
+            }
+        });
+        let filtered =
+            Find::new(BloomGuardLayer::new(&users, plain::option()).layer(storage.clone()));
+        let cached = Find::new(NegativeCacheLayer::new(&users, plain::option()).layer(storage));
+        Self { users, table: table.clone(), filtered, cached, queries }
+    }
+
+    pub fn queries(&self, id: u64) -> u64 {
+        self.queries.lock().unwrap().get(&id).copied().unwrap_or(0)
+    }
+
+    pub fn health(&self) -> FeedHealth {
+        self.users.report().feed.unwrap()
+    }
+
+    pub async fn cache_finds(&self, id: u64) -> bool {
+        self.cached.clone().oneshot(id).await.unwrap().is_some()
+    }
+
+    /// Whether both guards let the record through.
+    pub async fn finds(&self, id: u64) -> bool {
+        self.filtered.clone().oneshot(id).await.unwrap().is_some() && self.cache_finds(id).await
+    }
+
+    /// Asks for a missing id, and says whether both guards then answer for it by themselves.
+    pub async fn hides(&self, id: u64) -> bool {
+        self.cache_finds(id).await;
+        let before = self.queries(id);
+        self.filtered.clone().oneshot(id).await.unwrap();
+        self.cache_finds(id).await;
+        self.queries(id) == before
+    }
+
+    pub async fn until_it_hides(&self, id: u64) {
+        eventually("both guards answer for a missing id", async || self.hides(id).await).await;
+    }
+
+    /// Whether it serves the record while it protects storage, and not for want of a lease.
+    pub async fn knows(&self, id: u64) -> bool {
+        self.until_it_hides(NOBODY).await;
+        self.finds(id).await
+    }
+
+    /// An announcement can fail on a busy machine, and then promises nothing.
+    pub async fn create(&self, id: u64) {
+        self.table.insert(id);
+        eventually("it is announced", async || self.users.created(&id).await.is_ok()).await;
+    }
+}
+
+/// Three instances that protect storage, each with its own link to Redis.
+pub struct Fleet {
+    pub instances: [Instance; 3],
+    pub links: [Proxy; 3],
+    pub table: Arc<Table>,
+}
+
+impl Fleet {
+    pub async fn on(redis: &Redis) -> Self {
+        Self::with(redis, users).await
+    }
+
+    pub async fn with(redis: &Redis, builder: impl Fn(&str) -> KeyspaceBuilder<u64>) -> Self {
+        let table = Arc::default();
+        let links = [(); 3].map(|()| Proxy::to(&redis.port));
+        let instances =
+            links.each_ref().map(|link| Instance::start(&table, builder(&link.redis_url())));
+        let fleet = Self { instances, links, table };
+        fleet.until_all_hide(NOBODY).await;
+        fleet
+    }
+
+    pub async fn until_all_hide(&self, id: u64) {
+        for instance in &self.instances {
+            instance.until_it_hides(id).await;
+        }
+    }
+
+    pub async fn until_resynced(&self, times: u64) {
+        let resynced = |instance: &Instance| instance.health().resyncs >= times;
+        eventually("all resynchronise", async || self.instances.iter().all(resynced)).await;
+    }
+
+    pub fn resyncs(&self) -> [u64; 3] {
+        self.instances.each_ref().map(|instance| instance.health().resyncs)
+    }
+
+    pub fn scans(&self) -> u64 {
+        self.table.scans.load(SeqCst)
+    }
+}
