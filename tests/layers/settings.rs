@@ -67,6 +67,7 @@ async fn a_bad_filter_setting_is_refused_by_name() {
         ("stall_timeout", scanned().stall_timeout(secs(0))),
         ("snapshot", filter_of([1]).snapshot("users.filter")),
         ("snapshot", snapshot_only()),
+        ("snapshot", scanned().snapshot("")),
         ("feed", snapshot_only().snapshot("users.filter")),
         ("filter", filter_of([1]).rebuild_every(secs(60))),
     ] {
