@@ -115,9 +115,6 @@ impl Core {
         let now = self.clock.now();
         match action {
             Action::Created | Action::Invalidate => {
-                // The inner service may be a peer, whose guards can lag ours by up to a lease.
-                let hold =
-                    self.peers.as_ref().map_or(hold, |peers| hold.max(peers.outbox.member.lease));
                 for key in keys {
                     let key = self.digest(key);
                     if let (Action::Created, Some(filter)) = (action, &self.filter) {

@@ -17,5 +17,4 @@ mod lookups;
 mod model;
 mod orders;
 mod settings;
-mod tiers;
 mod writes;
