@@ -234,6 +234,8 @@ where
         match response.status() {
             // These two say that the record is there.
             StatusCode::CONFLICT | StatusCode::PRECONDITION_FAILED => WriteEnd::Done(named()),
+            // A timeout layer beneath answers so after it has cancelled the handler.
+            StatusCode::REQUEST_TIMEOUT => WriteEnd::Unsettled(named()),
             status if status.is_client_error() => WriteEnd::Refused,
             status if status.is_server_error() || status == StatusCode::ACCEPTED => {
                 WriteEnd::Unsettled(named())

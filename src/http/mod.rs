@@ -5,7 +5,8 @@
 //!   ones such as tracing ids. So an unknown credential keeps callers apart.
 //! - **RFC 9111** applies as to a shared cache. The origin can shorten an entry's life or forbid it.
 //! - **A write** counts as [`created`](crate::Keyspace::created) for its key, unless it ends in a 4xx
-//!   other than 409 or 412. If it is cancelled, or ends in 5xx or 202, no absence is stored for 5 s.
+//!   other than 408, 409 or 412. If it is cancelled, or ends in 202, 408 or 5xx, no absence is
+//!   stored for 5 s.
 //! - **Each response** carries its [`Outcome`](crate::Outcome) as an extension.
 //!
 //! ```

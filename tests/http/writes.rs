@@ -81,9 +81,9 @@ async fn beyond_rfc_9111_4_4_only_a_refusal_leaves_an_entry_and_an_unsettled_wri
     for status in 200..600 {
         assert!(site.remembers("GET /a").await);
         site.ask_with("PUT /a", &[("x-end", &status.to_string())]).await;
-        let refused = (400..500).contains(&status) && status != 409 && status != 412;
+        let refused = (400..500).contains(&status) && ![408, 409, 412].contains(&status);
         assert_eq!(site.ask("GET /a").await.is_replayed(), refused, "{status}");
-        let unsettled = status == 202 || status >= 500;
+        let unsettled = status == 202 || status == 408 || status >= 500;
         pass(4).await;
         assert_eq!(site.remembers("GET /a").await, !unsettled, "{status}");
         pass(1).await;

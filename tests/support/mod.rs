@@ -34,7 +34,8 @@ impl Logs {
         let _ = tracing::subscriber::set_global_default(tracing_subscriber::registry());
         let text = LogText::default();
         let writer = text.clone();
-        let subscriber = tracing_subscriber::fmt().with_ansi(false).with_writer(move || writer.clone());
+        let subscriber =
+            tracing_subscriber::fmt().with_ansi(false).with_writer(move || writer.clone());
         Self { text, _guard: tracing::subscriber::set_default(subscriber.finish()) }
     }
 
@@ -53,13 +54,22 @@ pub fn example(name: &str) -> Command {
     build.args(["build", "--all-features", "--message-format=json", "--example", name]);
     // Build scripts watch these, and would rebuild for the values that cargo gives a test.
     let set_for_tests = ["CARGO_PKG_", "CARGO_MANIFEST_"];
-    for (key, _) in std::env::vars().filter(|(key, _)| set_for_tests.iter().any(|start| key.starts_with(start))) {
+    for (key, _) in
+        std::env::vars().filter(|(key, _)| set_for_tests.iter().any(|start| key.starts_with(start)))
+    {
         build.env_remove(key);
     }
     let built = build.current_dir(env!("CARGO_MANIFEST_DIR")).output().unwrap();
-    assert!(built.status.success(), "cannot build {name}: {}", String::from_utf8_lossy(&built.stderr));
-    let messages = serde_json::Deserializer::from_slice(&built.stdout).into_iter::<serde_json::Value>();
-    let program = messages.filter_map(|message| message.ok()?["executable"].as_str().map(String::from)).last();
+    assert!(
+        built.status.success(),
+        "cannot build {name}: {}",
+        String::from_utf8_lossy(&built.stderr)
+    );
+    let messages =
+        serde_json::Deserializer::from_slice(&built.stdout).into_iter::<serde_json::Value>();
+    let program = messages
+        .filter_map(|message| message.ok()?["executable"].as_str().map(String::from))
+        .last();
     Command::new(program.expect("cargo names the example's executable"))
 }
 
@@ -78,7 +88,8 @@ impl Server {
         let mut line = String::new();
         BufReader::new(server.process.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
         let address = line.trim().strip_prefix("listening on ");
-        server.address = address.unwrap_or_else(|| panic!("{name} did not start: {line:?}")).parse().unwrap();
+        server.address =
+            address.unwrap_or_else(|| panic!("{name} did not start: {line:?}")).parse().unwrap();
         server
     }
 
