@@ -258,7 +258,8 @@ pub struct Variant {
 }
 
 impl Variant {
-    const BUFFER: usize = 128;
+    /// A field that fits has a length that fits one byte.
+    const BUFFER: usize = 255;
 
     /// The key's digest is secret, so it can seed the variant's.
     #[inline]
@@ -270,6 +271,20 @@ impl Variant {
     /// Adds one field. Its length is added too, so neighbours cannot run together.
     #[inline]
     pub fn field(&mut self, bytes: &[u8]) {
+        let end = self.len + 1 + bytes.len();
+        if let Some([len, room @ ..]) = self.buffer.get_mut(self.len..end) {
+            *len = bytes.len() as u8;
+            if !bytes.is_empty() {
+                room.copy_from_slice(bytes);
+            }
+            self.len = end;
+        } else {
+            self.field_past_buffer(bytes);
+        }
+    }
+
+    #[inline(never)]
+    fn field_past_buffer(&mut self, bytes: &[u8]) {
         match u8::try_from(bytes.len()) {
             Ok(short) if short < u8::MAX => self.write(&[short]),
             _ => {

@@ -40,23 +40,24 @@ impl Callers {
         self.audience.is_some_and(|may_know| may_know(extensions))
     }
 
+    #[inline]
     pub(crate) fn splits_by(&self, name: &HeaderName) -> bool {
         !self.merged && !is_irrelevant(name) && !self.ignored.contains(name)
     }
 
     #[inline]
     pub(crate) fn vary(&self, headers: &HeaderMap, extensions: &Extensions, variant: &mut Variant) {
-        let mut fields: SmallVec<[_; 16]> = headers
-            .iter()
-            .filter(|(name, value)| {
-                self.splits_by(name) || !self.merged && drops_fields(name, value)
-            })
-            .collect();
+        let mut fields = SmallVec::<[_; 16]>::new();
+        for (name, value) in headers.iter().filter(|_| !self.merged) {
+            if self.splits_by(name) || drops_fields(name, value) {
+                fields.push((name.as_str(), value.as_bytes()));
+            }
+        }
         // Proxies may reorder fields. The sort is stable, as the order within one name does count.
-        fields.sort_by_key(|(name, _)| name.as_str());
+        fields.sort_by_key(|&(name, _)| name);
         for (name, value) in fields {
-            variant.field(name.as_str().as_bytes());
-            variant.field(value.as_bytes());
+            variant.field(name.as_bytes());
+            variant.field(value);
         }
         // No header has such a name. A caller outside the audience must not learn from its entries.
         variant.field(&[u8::from(self.audience.is_some_and(|may_know| may_know(extensions)))]);

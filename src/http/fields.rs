@@ -4,6 +4,7 @@ use headers::{Connection, HeaderMapExt};
 use http::{HeaderMap, HeaderName, HeaderValue};
 
 /// Tracing and request ids. `baggage` is not one: it can carry a tenant.
+#[inline]
 fn names_one_request(name: &str) -> bool {
     matches!(
         name,
@@ -37,6 +38,7 @@ fn names_one_request(name: &str) -> bool {
 }
 
 /// Request headers that no "not found" depends on, unless its `Vary` says so.
+#[inline]
 pub(super) fn is_irrelevant(name: &HeaderName) -> bool {
     let name = name.as_str();
     names_one_request(name)

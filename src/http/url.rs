@@ -83,6 +83,11 @@ impl Key for UrlPath {
 
 #[inline]
 fn encode(path: &str) -> EncodedKey<UrlPath> {
+    let may_change = |pair: &[u8]| matches!(pair, [b'/', b'/' | b'.'] | [_, b'%']);
+    if path.starts_with('/') && !path.ends_with('/') && !path.as_bytes().windows(2).any(may_change)
+    {
+        return EncodedKey::written(|out| out.push(path.as_bytes()));
+    }
     resolve(&Cow::from(percent_decode_str(path)))
 }
 
