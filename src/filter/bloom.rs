@@ -4,7 +4,9 @@
 //! are set a few thousand at a time. Keys beyond the expected number go to a second tier, which is
 //! sized once their number is known, so no guess can raise the false-positive rate.
 
+use std::f64::consts::LN_2;
 use std::hash::{Hash, Hasher};
+use std::hint::black_box;
 use std::io::{self, Read, Write};
 use std::sync::Mutex;
 use std::thread;
@@ -20,13 +22,14 @@ use crate::sync::lock;
 const KEYS_PER_PART: u64 = 200_000;
 const MAX_PARTS: u64 = 1 << 16;
 /// A smaller filter would save a few kilobytes and have a less even rate.
-const MIN_KEYS_PER_PART: usize = 16_384;
+const MIN_KEYS_PER_PART: u64 = 16_384;
 /// The share of the false-positive rate that is kept back for the second tier.
 const SECOND_TIER_SHARE: f64 = 0.04;
 /// Buffers may take this share of the filter's size.
 const BUFFER_SHARE: usize = 4;
 const MIN_BUFFER_LEN: usize = 1024;
 const MIN_PARTS_FOR_TWO_THREADS: usize = 16;
+const CACHE_LINE: usize = 64;
 const SPILL_CHUNK: usize = 1 << 16;
 const MAX_HASH_FUNCTIONS: u32 = 64;
 
@@ -107,9 +110,30 @@ type Part = bloomfilter::Bloom<Hashed>;
 /// The secret is in the hash of the key, so the parts need only two seeds that differ.
 const PART_SEED: &[u8; 32] = b"tower-miss-guard bloom part seed";
 
+#[derive(Clone, Copy)]
+struct Shape {
+    bytes: usize,
+    functions: f64,
+}
+
+impl Shape {
+    /// The ideal number of hash functions is rounded down, which saves time for almost no memory.
+    fn new(keys: u64, rate: f64) -> Self {
+        let functions = (-rate.log2()).floor().max(1.0);
+        let bits_per_key = -functions / (-rate.powf(functions.recip())).ln_1p();
+        Self { bytes: (keys as f64 * bits_per_key / 8.0).ceil() as usize, functions }
+    }
+
+    fn part(self) -> Result<Part, BoxError> {
+        // `bloomfilter` takes the number of keys for which that many functions are ideal.
+        let keys = (self.bytes as f64 * 8.0 * LN_2 / self.functions).ceil() as usize;
+        Ok(Part::new_with_seed(self.bytes, keys, PART_SEED)?)
+    }
+}
+
 struct TierBuilder {
     rate: f64,
-    keys_per_part: usize,
+    shape: Shape,
     buffer_len: usize,
     buffers: Vec<Vec<Hashed>>,
     /// Made when the buffers first fill, so that a guess that is far too high costs nothing.
@@ -119,12 +143,11 @@ struct TierBuilder {
 impl TierBuilder {
     fn new(keys: u64, rate: f64) -> Self {
         let parts = keys.div_ceil(KEYS_PER_PART).clamp(1, MAX_PARTS);
-        let keys_per_part = (keys.div_ceil(parts) as usize).max(MIN_KEYS_PER_PART);
-        let part_bytes = Part::compute_bitmap_size(keys_per_part, rate);
+        let shape = Shape::new(keys.div_ceil(parts).max(MIN_KEYS_PER_PART), rate);
         Self {
             rate,
-            keys_per_part,
-            buffer_len: (part_bytes / BUFFER_SHARE / size_of::<Hashed>()).max(MIN_BUFFER_LEN),
+            shape,
+            buffer_len: (shape.bytes / BUFFER_SHARE / size_of::<Hashed>()).max(MIN_BUFFER_LEN),
             buffers: vec![Vec::new(); parts as usize],
             parts: Vec::new(),
         }
@@ -152,17 +175,17 @@ impl TierBuilder {
 
     fn flush(&mut self) -> Result<(), BoxError> {
         while self.parts.len() < self.buffers.len() {
-            self.parts.push(Part::new_for_fp_rate_with_seed(
-                self.keys_per_part,
-                self.rate,
-                PART_SEED,
-            )?);
+            self.parts.push(self.shape.part()?);
         }
         let helped = self.parts.len() >= MIN_PARTS_FOR_TWO_THREADS;
         let work = Mutex::new(self.parts.iter_mut().zip(&mut self.buffers));
         let next = || lock(&work).next();
         let set_bits = || {
             while let Some((part, buffer)) = next() {
+                // Read in order, the part reaches the cache far faster than by scattered writes.
+                black_box(
+                    part.as_slice().iter().step_by(CACHE_LINE).fold(0, |any, byte| any | byte),
+                );
                 buffer.drain(..).for_each(|key| part.set(&key));
             }
         };

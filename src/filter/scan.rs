@@ -66,7 +66,7 @@ impl Build {
         progress: Arc<AtomicU64>,
         stall_timeout: Duration,
     ) -> Result<Scanned, RebuildError> {
-        let (pipe, mut batches, mut rest) = Pipe::new(progress.clone());
+        let (pipe, batches, mut rest) = Pipe::new(progress.clone());
         let produce = async {
             let scan = AssertUnwindSafe(async { scan(pipe).await }).catch_unwind();
             let ended = tokio::select! {
@@ -80,11 +80,19 @@ impl Build {
                 TryRecvError::Closed => RebuildError::Panicked,
             })
         };
-        // A thread is borrowed for each batch, so a source that hangs holds none.
+        // A thread is borrowed only while batches wait, so a source that hangs holds none.
         let consume = async {
-            let mut build = self;
+            let (mut build, mut batches) = (self, batches);
             while let Some(batch) = batches.recv().await {
-                build = off_thread(move || build.add(&batch)).await?;
+                (build, batches) = off_thread(move || {
+                    let waiting = std::iter::from_fn(|| batches.try_recv().ok());
+                    let build = [batch]
+                        .into_iter()
+                        .chain(waiting)
+                        .try_fold(build, |build, batch| build.add(&batch))?;
+                    Ok((build, batches))
+                })
+                .await?;
             }
             Ok(build)
         };

@@ -194,7 +194,7 @@ impl Pipe {
     pub(super) fn new(
         progress: Arc<AtomicU64>,
     ) -> (Self, mpsc::Receiver<Batch>, oneshot::Receiver<Batch>) {
-        let (full, batches) = mpsc::channel(2);
+        let (full, batches) = mpsc::channel(4);
         let (last, rest) = oneshot::channel();
         (
             Self { batch: Batch::default(), pushed: 0, progress, full, last: Some(last) },
