@@ -96,6 +96,17 @@ pub mod lookup;
 mod outcome;
 mod sync;
 
+#[cfg(all(
+    doctest,
+    feature = "axum",
+    feature = "metrics",
+    feature = "redis",
+    feature = "roaring",
+    feature = "serde",
+    feature = "tonic"
+))]
+mod manual;
+
 /// What a keyspace has seen, and the state that it is in.
 pub mod report {
     pub use crate::keyspace::report::{CacheHealth, FeedHealth, FilterHealth, Report};
