@@ -44,6 +44,7 @@ async fn flood(name: &str, keys: u64, heap: Heap, hits: impl Fn() -> u64, send: 
                 fixed / MIB,
                 100.0 * hits() as f64 / repeats as f64,
             );
+            assert!(heap.peak() - fixed <= CAP as f64, "the cap was not kept");
         }
     }
 }

@@ -103,8 +103,9 @@ fn bitmap(runtime: &Runtime, keys: u64) {
 
 fn main() {
     let Args { keys, rate, no_hint, .. } = Args::parse();
+    // On a runtime of its own, whose end frees it before the next build is weighed.
+    bitmap(&Runtime::new().expect("a runtime"), keys);
     let runtime = Runtime::new().expect("a runtime");
-    bitmap(&runtime, keys);
 
     let filter = Filter::bloom(source(keys, spread), NewKeys::Announced).false_positive_rate(rate);
     let ours = build(&runtime, if no_hint { filter } else { filter.expected_keys(keys) });

@@ -203,7 +203,7 @@ pub enum Verdict {
     Absent,
     /// The service failed.
     Error,
-    /// The answer says nothing of the record: a refusal or a redirect.
+    /// The answer says nothing of the record, as a refusal does.
     Other,
 }
 

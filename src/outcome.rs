@@ -119,7 +119,7 @@ vocabulary! {
         TooLarge = "too_large",
         /// The answer's body failed, stalled or had trailers.
         Incomplete = "incomplete",
-        /// Another guard or cache made the answer, and only that one knows when it ends.
+        /// Another guard made or saw the answer, and only that one will hear when it ends.
         SecondHand = "second_hand",
     }
 }

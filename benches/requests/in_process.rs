@@ -17,7 +17,7 @@ use tower_miss_guard::http::by_url;
 use tower_miss_guard::{Keyspace, NegativeCacheLayer, plain};
 
 use crate::support::{allocations, compare, seconds};
-use crate::{DELETED, EXISTING, SPREAD, UNKNOWN, filter, users};
+use crate::{DELETED, EXISTING, SPREAD, UNKNOWN, assert_answered, filter, users};
 
 const KINDS: [(&str, u64); 3] =
     [("existing key", 0), ("negative hit", DELETED), ("filter rejection", UNKNOWN)];
@@ -41,11 +41,13 @@ pub fn plain() {
     const CALLS: u64 = 2_000_000;
     for (kind, first) in KINDS {
         // A sampled check is a call of the inner service, and may allocate.
-        let mut service = users(filter().check_one_in(0)).protect(plain::option()).layer(find());
+        let users = users(filter().check_one_in(0));
+        let mut service = users.protect(plain::option()).layer(find());
         calls(&mut service, first, SPREAD);
         let before = allocations();
         let took = seconds(|| calls(&mut service, first, CALLS));
         let allocated = allocations() - before;
+        assert_answered(&users, first);
         println!(
             "plain, three layers, {kind}: {:.0} ns, {allocated} allocations in {CALLS} calls",
             took * 1e9 / CALLS as f64
@@ -56,7 +58,8 @@ pub fn plain() {
 pub fn threads() {
     const CALLS: u64 = 300_000;
     for (kind, first) in KINDS {
-        let layer = users(filter()).protect(plain::option());
+        let users = users(filter());
+        let layer = users.protect(plain::option());
         // A service for each thread, as a server makes one for each connection.
         let rate = |threads: u64| {
             let start = Barrier::new(threads as usize);
@@ -78,6 +81,7 @@ pub fn threads() {
             (threads * CALLS) as f64 / slowest / 1e6
         };
         let two = compare(31, || rate(2), || rate(1));
+        assert_answered(&users, first);
         println!(
             "two threads, {kind}: {:.1} M/s, one thread {:.1} M/s, ratio {:.2}",
             two.ours, two.peer, two.ratio

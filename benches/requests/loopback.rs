@@ -13,10 +13,11 @@ use http::StatusCode;
 use tokio::net::TcpListener;
 use tokio::runtime::Handle;
 use tokio::sync::oneshot;
+use tower::layer::util::Identity;
 use tower_miss_guard::axum::path_param;
 
 use crate::support::{compare, seconds};
-use crate::{DELETED, EXISTING, SPREAD, UNKNOWN, filter, users};
+use crate::{DELETED, EXISTING, SPREAD, UNKNOWN, assert_answered, filter, users};
 
 const CONNECTIONS: usize = 32;
 const WAVES: usize = 30;
@@ -96,21 +97,24 @@ pub fn run() {
         .existence_is_public()
         .not_found(|missing| Json(Missing { missing }));
     let route = || Router::new().route("/users/{id}", get(show));
-    let guarded = serve(&server, route().route_layer(users(filter()).protect(by_id)));
     let bare = serve(&server, route());
-    // What axum charges for any layer at all.
-    let empty_layer = serve(&server, route().route_layer(tower::layer::util::Identity::new()));
-
-    for (kind, address, first, status) in [
-        ("existing key", guarded, 0, b"200"),
-        ("filter rejection", guarded, UNKNOWN, b"404"),
-        ("negative hit", guarded, DELETED, b"404"),
-        ("existing key, a layer that does nothing", empty_layer, 0, b"200"),
-    ] {
-        let rate = compare(401, load(address, first, status), load(bare, first, status));
+    let beside_bare = |kind, app, first, status| {
+        let rate =
+            compare(401, load(serve(&server, app), first, status), load(bare, first, status));
         println!(
             "loopback, {kind}: {:.0} requests/s, bare {:.0}, ratio {:.3}",
             rate.ours, rate.peer, rate.ratio
         );
+    };
+    for (kind, first, status) in [
+        ("existing key", 0, b"200"),
+        ("filter rejection", UNKNOWN, b"404"),
+        ("negative hit", DELETED, b"404"),
+    ] {
+        let users = users(filter());
+        beside_bare(kind, route().route_layer(users.protect(by_id.clone())), first, status);
+        assert_answered(&users, first);
     }
+    // What axum charges for any layer at all.
+    beside_bare("a layer that does nothing", route().route_layer(Identity::new()), 0, b"200");
 }

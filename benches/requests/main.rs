@@ -24,6 +24,17 @@ fn users(filter: Filter<u64>) -> Keyspace<u64> {
     Keyspace::builder("users").filter(filter).start().expect("valid settings")
 }
 
+/// The handler gives the same answers as the guards, so only the counts show who answered.
+fn assert_answered(users: &Keyspace<u64>, first: u64) {
+    let total = users.report().total;
+    let expected = match first {
+        UNKNOWN => total.rejected,
+        DELETED => total.negative_hits,
+        _ => total.storage_hits,
+    };
+    assert!(expected > total.calls / 10 * 9, "ids from {first} were answered otherwise: {total:?}");
+}
+
 fn main() {
     let wanted = std::env::args().skip(1).find(|arg| !arg.starts_with("--"));
     let runtime = tokio::runtime::Runtime::new().expect("a runtime");

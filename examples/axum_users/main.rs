@@ -89,11 +89,14 @@ async fn serve(args: Args) -> Result<(), BoxError> {
         Ok(())
     };
     tokio::select! {
-        served = served => served,
-        () = stop.clone().then(|()| tokio::time::sleep(GRACE)) => {
-            Err("stopped with requests still in progress".into())
+            served = served => served,
+            () = stop.clone().then(|()| tokio::time::sleep(GRACE)) => {
+                let resync = "XADD miss-guard:{users}:stream * v 1 type u64 op resync";
+    let remedy = format!("; other instances may hide new users until Redis gets `{resync}`");
+    let remedy = if args.redis.is_some() { remedy.as_str() } else { "" };
+    Err(format!("stopped with requests or announcements in progress{remedy}").into())
+            }
         }
-    }
 }
 
 async fn open_database(args: &Args) -> Result<Repository, BoxError> {

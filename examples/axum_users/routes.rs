@@ -66,9 +66,10 @@ impl App {
         Ok(user)
     }
 
-    /// Waits for writes whose clients have gone, so that other instances still learn of them.
+    /// Waits until other instances can learn of every write, even one whose client has gone.
     pub async fn close(&self) {
         let _all = self.writes.acquire_many(MAX_WRITES).await;
+        self.users.drained().await;
     }
 }
 

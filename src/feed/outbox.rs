@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::{BoxFuture, Shared};
-use tokio::sync::{Notify, oneshot};
+use tokio::sync::{Notify, oneshot, watch};
 use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 
 use super::{Change, ChangeFeed, Member, Receipt};
@@ -40,6 +40,8 @@ pub(crate) struct Outbox {
     pub(crate) member: Member,
     queue: Mutex<Queue>,
     queued: Notify,
+    /// Whether all that was queued has been appended. It changes under the queue's lock.
+    pub(crate) drained: watch::Sender<bool>,
     appends: AtomicU64,
     /// Held by the one delivery that polls for a slow peer. The others queue behind it.
     slow_lane: tokio::sync::Mutex<()>,
@@ -52,6 +54,7 @@ impl Outbox {
             member,
             queue: Mutex::default(),
             queued: Notify::new(),
+            drained: watch::Sender::new(true),
             appends: AtomicU64::new(0),
             slow_lane: tokio::sync::Mutex::new(()),
         }
@@ -102,6 +105,7 @@ impl Outbox {
                 *last = Some(waiter);
             }
         }
+        self.drained.send_replace(false);
         self.queued.notify_one();
     }
 
@@ -123,6 +127,7 @@ impl Outbox {
             waiters.extend(waiter);
         }
         queue.bytes -= bytes;
+        self.drained.send_replace(changes.is_empty());
         (changes, waiters)
     }
 

@@ -178,14 +178,18 @@ impl TierBuilder {
             self.parts.push(self.shape.part()?);
         }
         let helped = self.parts.len() >= MIN_PARTS_FOR_TWO_THREADS;
+        let worth_fetching = self.buffer_len / 4;
         let work = Mutex::new(self.parts.iter_mut().zip(&mut self.buffers));
         let next = || lock(&work).next();
         let set_bits = || {
             while let Some((part, buffer)) = next() {
-                // Read in order, the part reaches the cache far faster than by scattered writes.
-                black_box(
-                    part.as_slice().iter().step_by(CACHE_LINE).fold(0, |any, byte| any | byte),
-                );
+                // A key that repeats fills its own buffer and leaves the others nearly empty.
+                if buffer.len() >= worth_fetching {
+                    // Read in order, the part reaches the cache far faster than by scattered writes.
+                    black_box(
+                        part.as_slice().iter().step_by(CACHE_LINE).fold(0, |any, byte| any | byte),
+                    );
+                }
                 buffer.drain(..).for_each(|key| part.set(&key));
             }
         };

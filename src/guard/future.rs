@@ -37,9 +37,7 @@ macro_rules! guard_future {
             fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
                 let this = self.project();
                 let (answer, outcome) = ready!(this.guarded.poll(cx, Guarded::begin));
-                if outcome.is_absorbed() {
-                    crate::guard::scope::note_absorbed(*this.keyspace, outcome);
-                }
+                crate::guard::scope::note_end(*this.keyspace, outcome);
                 Poll::Ready(answer)
             }
         }

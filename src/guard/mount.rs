@@ -95,6 +95,31 @@ macro_rules! common_impls {
             const NAME: &'static str = S::NAME;
         }
     };
+    (guard $guard:ident) => {
+        impl<S, L, Req> tower::Service<Req> for $guard<S, L>
+        where
+            S: tower::Service<Req> + Clone,
+            L: crate::lookup::Lookup<Req, S::Response, S::Error>,
+        {
+            type Response = L::Response;
+            type Error = S::Error;
+            type Future = ResponseFuture<S, L, Req>;
+
+            #[inline]
+            fn poll_ready(
+                &mut self,
+                _: &mut std::task::Context<'_>,
+            ) -> std::task::Poll<Result<(), S::Error>> {
+                // Readying the inner service would take a permit that a short cut never gives back.
+                std::task::Poll::Ready(Ok(()))
+            }
+
+            #[inline]
+            fn call(&mut self, request: Req) -> Self::Future {
+                ResponseFuture::new(&self.mount, &self.inner, request)
+            }
+        }
+    };
     (future $future:ident) => {
         impl<S, L, Req> std::fmt::Debug for $future<S, L, Req>
         where

@@ -18,7 +18,17 @@ pub(crate) struct Note {
     pub(crate) outcome: Option<Outcome>,
 }
 
+/// What a negative cache and the guards beneath it know of each other, while it calls them.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Filling {
+    keyspace: usize,
+    slot: Option<Digest>,
+    /// A guard of another keyspace saw a key missing, and only that keyspace will hear that it is not.
+    pub(crate) second_hand: bool,
+}
+
 thread_local! {
+    static FILLING: Cell<Filling> = const { Cell::new(Filling::new(0, None)) };
     static NOTE: Cell<Note> = const { Cell::new(Note { keyspace: 0, outcome: None }) };
     /// The write that an outer guard will announce.
     static WRITE: Cell<Option<Digest>> = const { Cell::new(None) };
@@ -60,11 +70,36 @@ impl Note {
     }
 }
 
-/// Says that a guard of this keyspace answered.
+impl Filling {
+    #[inline]
+    pub(crate) const fn new(keyspace: usize, slot: Option<Digest>) -> Self {
+        Self { keyspace, slot, second_hand: false }
+    }
+
+    #[inline]
+    pub(crate) fn listen<R>(&mut self, work: impl FnOnce() -> R) -> R {
+        let result = within(&FILLING, self, work);
+        if self.second_hand {
+            FILLING.set(Filling { second_hand: true, ..FILLING.get() });
+        }
+        result
+    }
+}
+
+/// Whether this call is itself the lookup of `slot`, as when a layer is applied twice.
 #[inline]
-pub(crate) fn note_absorbed(keyspace: usize, outcome: Outcome) {
-    if NOTE.get().keyspace == keyspace {
+pub(crate) fn is_filling(slot: Digest) -> bool {
+    FILLING.get().slot == Some(slot)
+}
+
+/// Tells the layers further out how a guard of this keyspace ended.
+#[inline]
+pub(crate) fn note_end(keyspace: usize, outcome: Outcome) {
+    if outcome.is_absorbed() && NOTE.get().keyspace == keyspace {
         NOTE.set(Note { keyspace, outcome: Some(outcome) });
+    }
+    if outcome.is_missing() && FILLING.get().keyspace != keyspace {
+        FILLING.set(Filling { second_hand: true, ..FILLING.get() });
     }
 }
 

@@ -81,7 +81,7 @@ impl<K: Key> HttpLookup<K> {
             Verdict::Error
         } else if by_head || extensions.get::<Absent>().is_some() {
             Verdict::Absent
-        } else if status.is_success() || status == StatusCode::NOT_MODIFIED {
+        } else if status.is_success() || status.is_redirection() {
             Verdict::Found
         } else {
             Verdict::Other

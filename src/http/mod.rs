@@ -1,6 +1,6 @@
 //! Lookups for any service over `http::Request`: hyper servers, HTTP clients and axum.
 //!
-//! - **Reads** are GET and HEAD without a body. 404 and 410 mean absent.
+//! - **Reads** are GET and HEAD without a body. 404 and 410 mean absent, and 2xx and 3xx found.
 //! - **An entry** answers only the same method, URL and request headers, less a list of irrelevant
 //!   ones such as tracing ids. So an unknown credential keeps callers apart.
 //! - **RFC 9111** applies as to a shared cache. The origin can shorten an entry's life or forbid it.

@@ -149,6 +149,16 @@ impl<K: Key> Keyspace<K> {
         self.announcer().clear().send()
     }
 
+    /// Waits until the feed has taken every announcement, those that returned an error too.
+    ///
+    /// Await it, under a timeout, before the process exits: other instances go on hiding the keys
+    /// that were still queued.
+    pub async fn drained(&self) {
+        if let Some(peers) = &self.core().peers {
+            let _ = peers.outbox.drained.subscribe().wait_for(|&drained| drained).await;
+        }
+    }
+
     /// False only if the filter, whatever its mode, knows that the key is absent.
     pub fn may_exist(&self, key: &K) -> bool {
         let core = self.core();

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use crate::absences::Ticket;
 use crate::guard::mount::Mount;
+use crate::guard::scope::{self, Filling};
 use crate::key::Digest;
 use crate::keyspace::core::{Core, Subject};
 use crate::lookup::{Captured, Verdict};
@@ -61,6 +62,11 @@ impl<L> Fill<L> {
 
     pub(super) fn after_waiting(mount: Arc<Mount<L>>, ticket: Option<Ticket>) -> Self {
         Self { mount, ticket, leading: false, waited: true }
+    }
+
+    #[inline]
+    pub(super) fn scope(&self) -> Filling {
+        Filling::new(scope::identity(&self.mount.core), self.ticket.map(|ticket| ticket.slot))
     }
 
     /// Ends with an answer other than "not found".

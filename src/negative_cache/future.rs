@@ -1,3 +1,4 @@
+use std::ops::ControlFlow;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
@@ -14,6 +15,7 @@ use crate::clock::Patience;
 use crate::guard::call::{Call, label, settle};
 use crate::guard::future::guard_future;
 use crate::guard::mount::Mount;
+use crate::guard::scope::{self, Filling};
 use crate::guard::{Answer, Guarded, Read};
 use crate::key::Digest;
 use crate::keyspace::core::Subject;
@@ -53,6 +55,7 @@ pin_project! {
             #[pin]
             call: Call<Oneshot<S, Req>, Answer<S, L, Req>>,
             fill: Fill<L>,
+            filling: Filling,
             state: L::State,
             // An absent answer whose body is still arriving.
             capturing: Option<Box<(Answer<S, L, Req>, Patience)>>,
@@ -89,7 +92,12 @@ where
             Plan::Pass(reason) => return Guarded::unsure(mount, inner, request, reason),
             Plan::Fill(ticket) => ticket,
         };
-        let fill = match core.absences.flights.join(ticket.slot) {
+        let role = if scope::is_filling(ticket.slot) {
+            Role::Alone
+        } else {
+            core.absences.flights.join(ticket.slot)
+        };
+        let fill = match role {
             Role::Waiter(landing) => {
                 let (mount, inner, patience) = (mount.clone(), inner.clone(), Patience::default());
                 let key = subject.key.into();
@@ -128,6 +136,7 @@ where
         fill.mount.lookup.keep(&mut state, &request);
         Self::Calling {
             call: Call::new(Oneshot::new(inner, request)),
+            filling: fill.scope(),
             fill,
             state,
             capturing: None,
@@ -136,14 +145,14 @@ where
 
     /// A waiter takes only what the cache holds, so an answer that could not be stored is never
     /// shared. It does not wait twice.
-    fn after_waiting(waiter: Waiter<S, L, L::State, Req>) -> Result<Answer<S, L, Req>, Self> {
+    fn after_waiting(waiter: Waiter<S, L, L::State, Req>) -> ControlFlow<Answer<S, L, Req>, Self> {
         let Waiter { mount, variant, key, inner, state, request, .. } = waiter;
         let replay = |absence: &_, age| mount.lookup.replay(absence, &request, age);
         let ticket = match plan(&mount.core, mount.core.subject(&key), variant, replay) {
             Plan::Hit(mut answer) => {
                 label::<L, Req, _, _>(&mut answer, Outcome::Coalesced);
 
-                return Ok(answer);
+                return ControlFlow::Break(answer);
             }
             Plan::Pass(reason) => {
                 mount.core.stats.add(Counter::CachePassed(reason));
@@ -151,7 +160,12 @@ where
             }
             Plan::Fill(ticket) => Some(ticket),
         };
-        Err(Self::calling(Fill::after_waiting(mount, ticket), inner, state, request))
+        ControlFlow::Continue(Self::calling(
+            Fill::after_waiting(mount, ticket),
+            inner,
+            state,
+            request,
+        ))
     }
 }
 
@@ -174,15 +188,17 @@ where
                         core.stats.add(Counter::CachePassed(PassReason::WaitTimedOut));
                     }
                     match Self::after_waiting(*waiter.take().expect("just polled")) {
-                        Ok(answer) => return Poll::Ready((answer, Outcome::Coalesced)),
-                        Err(calling) => self.set(calling),
+                        ControlFlow::Break(answer) => {
+                            return Poll::Ready((answer, Outcome::Coalesced));
+                        }
+                        ControlFlow::Continue(calling) => self.set(calling),
                     }
                 }
-                CachedReadProj::Calling { call, fill, state, capturing } => {
+                CachedReadProj::Calling { call, fill, filling, state, capturing } => {
                     let lookup = &*fill.mount.lookup;
                     let (mut answer, mut patience) = match capturing.take() {
                         Some(capturing) => *capturing,
-                        None => match ready!(call.poll(lookup, cx)) {
+                        None => match ready!(filling.listen(|| call.poll(lookup, cx))) {
                             (answer, Verdict::Absent) => (answer, Patience::default()),
                             (mut answer, verdict) => {
                                 fill.end_with(verdict);
@@ -191,23 +207,20 @@ where
                             }
                         },
                     };
-                    let captured = if answer
-                        .as_ref()
-                        .ok()
-                        .and_then(L::outcome)
-                        .is_some_and(Outcome::is_absorbed)
-                    {
-                        Err(NotStored::SecondHand)
-                    } else if let Poll::Ready(captured) =
-                        lookup.poll_capture(state, &mut answer, cx)
-                    {
-                        captured
-                    } else if patience.poll_spent(CAPTURE_TIME, cx).is_ready() {
-                        Err(NotStored::Incomplete)
-                    } else {
-                        *capturing = Some(Box::new((answer, patience)));
-                        return Poll::Pending;
-                    };
+                    let carried = answer.as_ref().ok().and_then(L::outcome);
+                    let captured =
+                        if filling.second_hand || carried.is_some_and(Outcome::is_absorbed) {
+                            Err(NotStored::SecondHand)
+                        } else if let Poll::Ready(captured) =
+                            lookup.poll_capture(state, &mut answer, cx)
+                        {
+                            captured
+                        } else if patience.poll_spent(CAPTURE_TIME, cx).is_ready() {
+                            Err(NotStored::Incomplete)
+                        } else {
+                            *capturing = Some(Box::new((answer, patience)));
+                            return Poll::Pending;
+                        };
                     fill.store(captured);
                     let outcome = settle::<L, Req, _, _>(&mut answer, Verdict::Absent, None);
                     return Poll::Ready((answer, outcome));

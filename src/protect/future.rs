@@ -8,7 +8,7 @@ use tower::Service;
 use crate::bloom_guard::screen::Judged;
 use crate::guard::call::settle;
 use crate::guard::mount::{Mount, common_impls};
-use crate::guard::scope::Note;
+use crate::guard::scope::{self, Note};
 use crate::guard::{Guarded, Read};
 use crate::hit_rate::tally::Tally;
 use crate::lookup::{Intent, Lookup, Verdict};
@@ -87,10 +87,14 @@ where
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.project();
+        let is_foreign = matches!(*this.cached, Guarded::Foreign { .. });
         let begin = |mount: &_, inner: &_, state, intent, request| {
             Self::begin(this.judged, this.tally, mount, inner, state, intent, request)
         };
-        let (mut answer, mut outcome) = ready!(this.note.listen(|| this.cached.poll(cx, begin)));
+        let poll = || this.cached.poll(cx, begin);
+        // What the handler notes on another route is for that route's layer.
+        let (mut answer, mut outcome) =
+            ready!(if is_foreign { poll() } else { this.note.listen(poll) });
         if this.note.outcome.is_some() && matches!(outcome, Outcome::StorageHit | Outcome::EmptyHit)
         {
             let verdict = if outcome.is_found() { Verdict::Found } else { Verdict::Absent };
@@ -98,6 +102,7 @@ where
         }
         this.judged.observe(&this.tally.mount.core, outcome);
         this.tally.count(outcome);
+        scope::note_end(scope::identity(&this.tally.mount.core), outcome);
         Poll::Ready(answer)
     }
 }

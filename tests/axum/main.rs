@@ -9,6 +9,7 @@ mod support;
 mod creating;
 mod forwarding;
 mod keys;
+mod layered;
 mod mounting;
 mod nesting;
 mod warnings;

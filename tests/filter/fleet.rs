@@ -16,6 +16,7 @@ struct Log {
     changes: Vec<Change>,
     scanning: Option<String>,
     replay_fails: bool,
+    down: bool,
 }
 
 /// A feed in memory, whose announcements wait out a lease.
@@ -57,7 +58,7 @@ impl ChangeFeed for Feed {
     ) -> FeedFuture<'a, Page> {
         Box::pin(async move {
             sleep(wait).await;
-            Ok(self.page(applied))
+            if self.log().down { Err("refused".into()) } else { Ok(self.page(applied)) }
         })
     }
 
@@ -162,4 +163,17 @@ async fn gaps_that_spoil_every_scan_make_the_scans_back_off() {
     }
     assert_eq!(table.scans(), 1 + 9);
     ready(&app.users).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_instance_that_starts_in_a_long_outage_is_ready_soon_after_it() {
+    let (_folder, path) = snapshot_path();
+    let (feed, table) = (Feed::default(), Table::with(1..=100));
+    feed.log().down = true;
+    let app = feed.join(&table, table.announced(), &path);
+    sleep(secs(1500)).await;
+    assert_eq!(table.scans(), 0);
+    feed.log().down = false;
+    sleep(secs(3)).await;
+    assert!(app.users.is_ready());
 }

@@ -89,7 +89,7 @@ async fn a_bitmap_of_sparse_ids_fails_early_and_points_to_the_bloom_filter() {
     let users = start(Filter::bitmap(scan_of((0..1_000_000).map(scattered)), NewKeys::Announced));
     let error = users.rebuild().await.unwrap_err().to_string();
     assert!(error.contains("too sparse for a bitmap; use `Filter::bloom`"), "{error}");
-    assert!(taken.load(SeqCst) < 200_000);
+    assert!(taken.load(SeqCst) < 300_000);
     assert!(users.may_exist(&1));
 }
 

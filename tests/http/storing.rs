@@ -128,13 +128,13 @@ async fn each_response_carries_its_outcome_and_the_counts_agree() {
         ("GET /200?cached", Outcome::CacheHit),
         ("GET /503", Outcome::Error),
         ("GET /401", Outcome::Other),
-        ("GET /302", Outcome::Other),
+        ("GET /302", Outcome::StorageHit),
         ("PUT /201", Outcome::Other),
     ];
     for (line, outcome) in expected {
         assert_eq!(site.ask(line).await.outcome, Some(outcome), "{line}");
     }
     let total = site.keyspace.report().total;
-    assert_eq!((total.calls, total.storage_hits, total.other), (9, 2, 3));
+    assert_eq!((total.calls, total.storage_hits, total.other), (9, 3, 2));
     assert_eq!([total.empty_hits, total.negative_hits, total.cache_hits, total.errors], [1; 4]);
 }

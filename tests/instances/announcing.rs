@@ -235,3 +235,26 @@ async fn other_names_and_other_prefixes_have_feeds_of_their_own() {
     staging.until_it_hides(7).await;
     assert_eq!(table.scans.load(SeqCst), 3);
 }
+
+#[tokio::test]
+#[ignore = "needs redis-server; run scripts/test"]
+async fn a_writer_that_waits_until_its_queue_is_drained_can_exit_and_hide_nothing() {
+    let redis = Redis::start();
+    let fleet = Fleet::on(&redis).await;
+    let [writer, reader, _] = &fleet.instances;
+    reader.until_it_hides(8).await;
+    assert_eq!(poll_immediate(writer.users.drained()).await, Some(()));
+
+    fleet.links[0].set(Traffic::Cut);
+    for id in [7, 8] {
+        fleet.table.insert(id);
+        assert_eq!(writer.users.created(&id).await, Err(AnnounceError::FeedUnreachable));
+        assert_eq!(poll_immediate(writer.users.drained()).await, None);
+    }
+
+    fleet.links[0].set(Traffic::Passes);
+    writer.users.drained().await;
+    fleet.links[0].set(Traffic::Cut);
+    eventually("the reader has both", async || reader.knows(7).await && reader.knows(8).await)
+        .await;
+}

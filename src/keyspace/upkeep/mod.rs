@@ -166,6 +166,10 @@ impl<'a> Upkeep<'a> {
         lock(&self.core.rebuilds.history).rebuild_error = scanned.clone().err();
         if let Err(error) = scanned {
             self.core.stats.event(Event::RebuildFailed);
+            if matches!(error, RebuildError::FeedUnreachable) {
+                // Storage was not asked, so there is nothing to spare by waiting longer.
+                self.retry = None;
+            }
             let retry_in = self.back_off();
             tracing::warn!(%error, ?retry_in, "the filter was not rebuilt");
             return Err(error);
