@@ -47,7 +47,7 @@ pub enum RebuildError {
     NoSource,
     /// The key source returned an error.
     #[error("the key source failed: {0}")]
-    Source(Arc<BoxError>),
+    Source(Arc<dyn std::error::Error + Send + Sync>),
     /// The key source or the set panicked.
     #[error("the scan panicked")]
     Panicked,
@@ -59,7 +59,7 @@ pub enum RebuildError {
     SinkOutlivedScan,
     /// The set refused the keys.
     #[error("the set cannot be built: {0}")]
-    Set(Arc<BoxError>),
+    Set(Arc<dyn std::error::Error + Send + Sync>),
     /// The scan found under half the keys of the one before. A second scan will decide.
     #[error("the scan found {found} keys where the last found {before}; a second must agree")]
     Shrunk {

@@ -3,6 +3,8 @@
 //! A key is parsed by axum's own extractors, so `007`, `+7` and `%37` are all 7. One that does not
 //! parse passes through to get the handler's 400. A lookup acts on its own route only.
 //!
+//! The key's type must be the one that the handler parses: as a `String`, `007` is not 7.
+//!
 //! ```
 //! use axum::{Json, Router, extract::Path, http::StatusCode, routing::get};
 //! use tower_miss_guard::{Filter, Keyspace, NewKeys, Source, axum::path_param};

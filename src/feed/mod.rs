@@ -124,6 +124,7 @@ impl Change {
 
 /// A stretch of the log.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Page {
     /// The changes in order, with [`Change::gap`] unless the feed can prove that none up to
     /// `position` is missing. A later page is too late to say so.
@@ -134,8 +135,16 @@ pub struct Page {
     pub caught_up: bool,
 }
 
+impl Page {
+    /// A page with these parts.
+    pub fn new(changes: Vec<Change>, position: String, caught_up: bool) -> Self {
+        Self { changes, position, caught_up }
+    }
+}
+
 /// The result of an append.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Receipt {
     /// The position after the changes.
     pub position: String,
@@ -143,4 +152,11 @@ pub struct Receipt {
     pub unknown_leases: Duration,
     /// How long the longest known lease has left.
     pub known_leases: Duration,
+}
+
+impl Receipt {
+    /// A receipt with these parts.
+    pub fn new(position: String, unknown_leases: Duration, known_leases: Duration) -> Self {
+        Self { position, unknown_leases, known_leases }
+    }
 }

@@ -29,7 +29,7 @@ pub(crate) struct Build {
 }
 
 fn refused(error: BoxError) -> RebuildError {
-    RebuildError::Set(Arc::new(error))
+    RebuildError::Set(error.into())
 }
 
 impl Build {
@@ -74,7 +74,7 @@ impl Build {
                 ended = scan => ended.map_err(|_| RebuildError::Panicked)?,
                 () = stall(&progress, stall_timeout) => return Err(RebuildError::Stalled),
             };
-            ended.map_err(|error| RebuildError::Source(Arc::new(error)))?;
+            ended.map_err(|error| RebuildError::Source(error.into()))?;
             rest.try_recv().map_err(|error| match error {
                 TryRecvError::Empty => RebuildError::SinkOutlivedScan,
                 TryRecvError::Closed => RebuildError::Panicked,

@@ -22,6 +22,9 @@ macro_rules! guard_future {
             #[inline]
             pub(super) fn new(mount: &Arc<Mount<L>>, inner: &S, request: Req) -> Self {
                 let guarded = Guarded::new(mount, inner, request, Guarded::begin);
+                if let Guarded::Answered { .. } = guarded {
+                    crate::guard::scope::expect_count_above(&mount.core);
+                }
                 Self { guarded, keyspace: crate::guard::scope::identity(&mount.core) }
             }
         }

@@ -92,6 +92,17 @@ pub(crate) fn is_filling(slot: Digest) -> bool {
     FILLING.get().slot == Some(slot)
 }
 
+/// For a guard that answers by itself, which a count that is beneath it never sees.
+#[inline]
+pub(crate) fn expect_count_above(core: &Core) {
+    if NOTE.get().keyspace != identity(core)
+        && core.counted.is_spent()
+        && core.warned_of_uncounted.first()
+    {
+        tracing::warn!(keyspace = %core.name, "a guard's answers go uncounted: put `HitRateLayer` outside the guards, or use `protect`");
+    }
+}
+
 /// Tells the layers further out how a guard of this keyspace ended.
 #[inline]
 pub(crate) fn note_end(keyspace: usize, outcome: Outcome) {

@@ -15,6 +15,7 @@ pub struct HitRateLayer<L> {
 impl<L: Keyed> HitRateLayer<L> {
     /// A layer for the requests that `lookup` reads.
     pub fn new(keyspace: &Keyspace<L::Key>, lookup: L) -> Self {
+        keyspace.running.core.counted.first();
         Self { mount: Mount::new(keyspace, lookup) }
     }
 }

@@ -24,6 +24,7 @@ use crate::key::{Key, secret_seed};
 use crate::outcome::AlarmState;
 use crate::stats::Stats;
 use crate::stats::alarm::Alarm;
+use crate::sync::Once;
 
 /// Redis times a blocking read in tenths of a second, so a shorter lease could not be kept.
 const MIN_LEASE: Duration = Duration::from_millis(500);
@@ -156,6 +157,8 @@ impl<K: Key> KeyspaceBuilder<K> {
 
     /// Starts the keyspace on the current tokio runtime. A filter loads in the background, and
     /// requests pass through until it has.
+    ///
+    /// A runtime without timers is found by catching tokio's panic, whose message is printed.
     pub fn start(self) -> Result<Keyspace<K>, ConfigError> {
         let runtime = self.check()?;
         let seed = || secret_seed().map_err(|error| ConfigError::new("runtime", error));
@@ -182,6 +185,8 @@ impl<K: Key> KeyspaceBuilder<K> {
             alarm: watch::Sender::new(AlarmState::Quiet),
             readied: Notify::new(),
             log_keys: self.log_keys,
+            counted: Once::default(),
+            warned_of_uncounted: Once::default(),
             clock,
             runtime,
             absences,

@@ -19,6 +19,7 @@ use crate::key::{Digest, MAX_KEY_BYTES};
 use crate::outcome::{AlarmState, PassReason};
 use crate::stats::missing::shown;
 use crate::stats::{Event, Stats};
+use crate::sync::Once;
 
 /// How far behind a replica that is scanned may be, besides the hold-off.
 const SCAN_LAG: Duration = Duration::from_secs(60);
@@ -47,6 +48,9 @@ pub(crate) struct Core {
     /// Rung when the keyspace may have become ready.
     pub(crate) readied: Notify,
     pub(crate) log_keys: bool,
+    /// Spent when a `HitRateLayer` is made.
+    pub(crate) counted: Once,
+    pub(crate) warned_of_uncounted: Once,
 }
 
 /// The key of a read, with what every layer would otherwise work out again.

@@ -17,6 +17,8 @@ use tower_miss_guard::{
     Filter, HitRateLayer, Keyspace, NegativeCacheLayer, NewKeys, Source, note_cache_hit,
 };
 
+use crate::support::Logs;
+
 const ROUTE: &str = "/users/{id}";
 
 async fn status(app: &Router, path: &str) -> StatusCode {
@@ -108,4 +110,22 @@ async fn a_check_that_is_answered_with_a_redirect_has_found_its_record() {
         assert_eq!(status(&app, path).await, StatusCode::SEE_OTHER);
     }
     assert_eq!(links.report().filter.unwrap().wrong_rejections, 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_count_beneath_a_guard_is_reported_once() {
+    for (misplaced, warnings) in [(true, 1), (false, 0)] {
+        let (logs, users, by_id) = (Logs::capture(), ids("users"), path_param::<u64>(ROUTE, "id"));
+        let count = HitRateLayer::new(&users, by_id.clone());
+        let (guard, route) = (NegativeCacheLayer::new(&users, by_id), users_route(&Arc::default()));
+        let app = if misplaced {
+            route.route_layer(count).route_layer(guard)
+        } else {
+            route.route_layer(guard).route_layer(count)
+        };
+        for _ in 0..3 {
+            assert_eq!(status(&app, "/users/7").await, StatusCode::NOT_FOUND);
+        }
+        assert_eq!(logs.lines_with("put `HitRateLayer` outside the guards"), warnings);
+    }
 }

@@ -31,7 +31,7 @@ impl Feed {
     fn page(&self, from: Option<&str>) -> Page {
         let all = &self.log().changes;
         let changes = all[from.map_or(all.len(), |from| from.parse().unwrap())..].to_vec();
-        Page { changes, position: all.len().to_string(), caught_up: true }
+        Page::new(changes, all.len().to_string(), true)
     }
 
     fn join(&self, table: &Table, filter: Filter<u64>, snapshot: &Path) -> App {
@@ -43,7 +43,7 @@ impl ChangeFeed for Feed {
     fn append<'a>(&'a self, member: &'a Member, changes: &'a [Change]) -> FeedFuture<'a, Receipt> {
         self.log().changes.extend_from_slice(changes);
         let (position, known_leases) = (self.page(None).position, member.lease);
-        Box::pin(now(Ok(Receipt { position, unknown_leases: Duration::ZERO, known_leases })))
+        Box::pin(now(Ok(Receipt::new(position, Duration::ZERO, known_leases))))
     }
 
     fn is_applied<'a>(&'a self, _: &'a Member, _: &'a str) -> FeedFuture<'a, bool> {

@@ -105,6 +105,6 @@ impl<'a> Scanner<'a> {
         let polled = timeout(self.stall_timeout, sequence.poll(self.core.clock)).await;
         polled
             .map_err(|_| RebuildError::Stalled)?
-            .map_err(|error| RebuildError::Source(Arc::new(error)))
+            .map_err(|error| RebuildError::Source(error.into()))
     }
 }
