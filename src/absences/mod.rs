@@ -4,7 +4,7 @@ mod flights;
 mod marks;
 mod stamps;
 
-use std::any::Any;
+use std::any::{Any, TypeId};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -53,7 +53,8 @@ impl Default for Settings {
 
 #[derive(Clone)]
 struct Entry {
-    absence: Arc<dyn Any + Send + Sync>,
+    /// `None` stands for `()`, so that a plain service's hit follows no pointer.
+    absence: Option<Arc<dyn Any + Send + Sync>>,
     stamp: Stamp,
     began: Moment,
     expires: Moment,
@@ -127,7 +128,7 @@ impl Absences {
             let live =
                 |entry: &Entry| now < entry.expires && self.stamps.holds(key.low(), entry.stamp);
             let entry = self.entries.get(&slot).filter(live).ok_or(slot)?;
-            let absence = entry.absence.downcast_ref();
+            let absence = entry.absence.as_deref().unwrap_or(&()).downcast_ref();
             if let Some(answer) =
                 absence.and_then(|absence| replay(absence, now.since(entry.began)))
             {
@@ -165,7 +166,8 @@ impl Absences {
         if bytes > self.entries.shard_capacity() / 2 {
             return Err(NotStored::TooLarge);
         }
-        let absence = Arc::new(captured.absence);
+        let is_unit = TypeId::of::<A>() == TypeId::of::<()>();
+        let absence = (!is_unit).then(|| Arc::new(captured.absence) as _);
         self.entries.insert(slot, Entry { absence, stamp, began, expires, bytes });
         self.flights.note_shared(slot);
         self.stored_keys.insert(key);
