@@ -26,7 +26,7 @@ const MIN_KEYS_PER_PART: u64 = 16_384;
 /// The share of the false-positive rate that is kept back for the second tier.
 const SECOND_TIER_SHARE: f64 = 0.04;
 /// Buffers may take this share of the filter's size.
-const BUFFER_SHARE: usize = 4;
+const BUFFER_SHARE: usize = 6;
 const MIN_BUFFER_LEN: usize = 1024;
 const MIN_PARTS_FOR_TWO_THREADS: usize = 16;
 const CACHE_LINE: usize = 64;
