@@ -50,7 +50,12 @@ impl Rounds<'_> {
 
     async fn until_more_at_risk(&self, rounds: u64) {
         let goal = self.at_risk.get() + rounds;
-        eventually("rounds run under full protection", async || self.at_risk.get() >= goal).await;
+        // In steps, so that only a stall meets the deadline and a slow machine does not.
+        while self.at_risk.get() < goal {
+            let step = goal.min(self.at_risk.get() + 500);
+            eventually("rounds run under full protection", async || self.at_risk.get() >= step)
+                .await;
+        }
     }
 
     async fn until_more_played(&self, rounds: u64) {
@@ -68,7 +73,7 @@ impl Rounds<'_> {
     }
 }
 
-/// Plays rounds before, during and after `fault`. In the end every instance must serve every id.
+/// Plays 10,000 rounds around `fault`, and more during it. Then every instance must serve every id.
 async fn survive(fleet: &Fleet, fault: impl AsyncFnOnce(&Rounds<'_>)) {
     let rounds = Rounds {
         fleet,
@@ -78,9 +83,9 @@ async fn survive(fleet: &Fleet, fault: impl AsyncFnOnce(&Rounds<'_>)) {
         stopped: false.into(),
     };
     let script = async {
-        rounds.until_more_at_risk(200).await;
+        rounds.until_more_at_risk(2000).await;
         fault(&rounds).await;
-        rounds.until_more_at_risk(800).await;
+        rounds.until_more_at_risk(8000).await;
         rounds.stopped.set(true);
     };
     tokio::join!(join_all((0..WRITERS).map(|_| rounds.play())), script);
@@ -102,12 +107,7 @@ async fn survive(fleet: &Fleet, fault: impl AsyncFnOnce(&Rounds<'_>)) {
 async fn ten_thousand_keys_created_on_one_instance_are_found_on_the_others() {
     let redis = Redis::start();
     let fleet = Fleet::with(&redis, |_| users(&redis.url())).await;
-    survive(&fleet, async |rounds| {
-        for _ in 0..10 {
-            rounds.until_more_at_risk(1000).await;
-        }
-    })
-    .await;
+    survive(&fleet, async |_| {}).await;
     assert_eq!((fleet.resyncs(), fleet.scans()), ([0; 3], 3));
 }
 
