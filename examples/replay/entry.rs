@@ -8,8 +8,6 @@ use tower_miss_guard::http::UrlPath;
 /// What clients send and servers log, though no URI may hold it.
 const NOT_IN_A_URI: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>').add(b'`');
 
-const TIME_END: &str = "] \"";
-
 pub struct Entry {
     pub time: Timestamp,
     pub method: Method,
@@ -28,16 +26,11 @@ pub enum Unreadable {
     Request,
     #[error("the line is too long")]
     TooLong,
-    #[error("lines must end in LF or CRLF, not CR alone")]
-    LineEnding,
 }
 
 impl Entry {
     pub fn parse(line: &str) -> Result<Self, Unreadable> {
-        if line.split('\r').skip(1).any(|after| after.contains(TIME_END)) {
-            return Err(Unreadable::LineEnding);
-        }
-        let (before, rest) = line.split_once(TIME_END).ok_or(Unreadable::Layout)?;
+        let (before, rest) = line.split_once("] \"").ok_or(Unreadable::Layout)?;
         let (_, time) = before.rsplit_once('[').ok_or(Unreadable::Layout)?;
         let (request, status) = request_and_status(rest).ok_or(Unreadable::Layout)?;
         let time =

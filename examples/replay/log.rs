@@ -38,15 +38,9 @@ impl Log {
     }
 
     pub fn next_entry(&mut self) -> io::Result<Option<Entry>> {
-        loop {
-            self.line.clear();
-            let mut bounded = self.reader.by_ref().take(MAX_LINE_BYTES as u64);
-            if bounded.read_until(b'\n', &mut self.line)? == 0 {
-                return Ok(None);
-            }
+        while self.read_line()? {
             self.line_number += 1;
-            if self.line.len() == MAX_LINE_BYTES && !self.line.ends_with(b"\n") {
-                self.reader.skip_until(b'\n')?;
+            if self.line.len() > MAX_LINE_BYTES {
                 self.skip(Unreadable::TooLong);
             } else if !self.line.trim_ascii().is_empty() {
                 match Entry::parse(&String::from_utf8_lossy(&self.line)) {
@@ -55,6 +49,25 @@ impl Log {
                 }
             }
         }
+        Ok(None)
+    }
+
+    /// Reads through LF, CRLF or CR, and keeps only the start of a line that is too long.
+    fn read_line(&mut self) -> io::Result<bool> {
+        self.line.clear();
+        let mut bytes = self.reader.by_ref().bytes();
+        while let Some(byte) = bytes.next().transpose()? {
+            if matches!(byte, b'\r' | b'\n') {
+                if byte == b'\r' && self.reader.fill_buf()?.starts_with(b"\n") {
+                    self.reader.consume(1);
+                }
+                return Ok(true);
+            }
+            if self.line.len() <= MAX_LINE_BYTES {
+                self.line.push(byte);
+            }
+        }
+        Ok(!self.line.is_empty())
     }
 
     fn skip(&mut self, fault: Unreadable) {

@@ -147,6 +147,18 @@ fn untidy_lines_are_read() {
 
 #[test]
 #[ignore = "needs cargo to build the example; run scripts/test"]
+fn every_kind_of_line_end_reads_the_same() {
+    // Longer in all than one line may be.
+    let lines = log((0..3000).map(|second| (second, "GET /gone", 404))) + "\nrotated\n";
+    for line_end in ["\n", "\r\n", "\r"] {
+        let (figures, notes) = figures(lines.replace('\n', line_end));
+        assert_eq!((&figures["requests"], &figures["skipped_lines"]), (&json!(3000), &json!(1)));
+        assert!(notes.contains("line 3002"), "{line_end:?}: {notes}");
+    }
+}
+
+#[test]
+#[ignore = "needs cargo to build the example; run scripts/test"]
 fn unreadable_lines_are_counted_and_the_first_is_named() {
     let good = log([(0, "GET /", 200)]);
     let bad = [
@@ -165,8 +177,6 @@ fn unreadable_lines_are_counted_and_the_first_is_named() {
 #[ignore = "needs cargo to build the example; run scripts/test"]
 fn what_is_not_a_log_is_refused_and_an_empty_log_is_not() {
     assert!(refusal(replay("{\"status\":404}\n", &[])).contains("Common or Combined Log Format"));
-    let run_together = log([(0, "GET /", 200), (1, "GET /gone", 404)]).replace('\n', "\r");
-    assert!(refusal(replay(run_together, &[])).contains("not CR alone"));
     let files = Files::new();
     for (path, cause) in
         [(files.path("absent.log"), "absent.log"), (files.path(""), "regular file")]
