@@ -1,7 +1,7 @@
 //! The status of a response, and a NOT_FOUND as it is kept and replayed.
 
 use std::task::{Context, Poll, ready};
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use bytes::Bytes;
 use http::header::{CONTENT_LENGTH, CONTENT_TYPE, DATE};
@@ -89,8 +89,7 @@ impl StoredStatus {
             .collect();
         let fresh = freshness(&fields, SystemTime::now())?;
         let bytes = heap_bytes(&fields);
-        let captured = Captured::new(Self(fields), bytes).aged(fresh.declared_age);
-        Ok(captured.fresh_for(fresh.remaining.unwrap_or(Duration::MAX)))
+        Ok(fresh.shorten(Captured::new(Self(fields), bytes)))
     }
 
     pub(super) fn replay<B: Body>(&self) -> Response<ResponseBody<B>> {

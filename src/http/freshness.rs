@@ -6,15 +6,22 @@ use headers::{Age, CacheControl, Date, Expires, Header, HeaderMapExt};
 use http::header::{AGE, CACHE_CONTROL, EXPIRES, SET_COOKIE};
 use http::{HeaderMap, HeaderValue};
 
+use crate::lookup::Captured;
 use crate::outcome::NotStored;
 
 pub(crate) struct Freshness {
     /// What other caches have declared in `Age`.
-    pub(crate) declared_age: Duration,
+    declared_age: Duration,
     /// That, or the time since `Date` if that is longer (section 4.2.3).
-    pub(crate) age: Duration,
+    pub(super) age: Duration,
     /// What is left of the origin's own lifetime, if it gave one.
-    pub(crate) remaining: Option<Duration>,
+    remaining: Option<Duration>,
+}
+
+impl Freshness {
+    pub(crate) fn shorten<A>(&self, captured: Captured<A>) -> Captured<A> {
+        captured.aged(self.declared_age).fresh_for(self.remaining.unwrap_or(Duration::MAX))
+    }
 }
 
 pub(crate) fn freshness(headers: &HeaderMap, now: SystemTime) -> Result<Freshness, NotStored> {

@@ -83,8 +83,7 @@ impl StoredResponse {
             + selecting.iter().map(selecting_bytes).sum::<usize>();
         let (status, version) = (response.status(), response.version());
         let stored = Self { status, version, headers, body, age: fresh.age, selecting };
-        let captured = Captured::new(stored, bytes).aged(fresh.declared_age);
-        Poll::Ready(Ok(captured.fresh_for(fresh.remaining.unwrap_or(Duration::MAX))))
+        Poll::Ready(Ok(fresh.shorten(Captured::new(stored, bytes))))
     }
 
     #[inline]

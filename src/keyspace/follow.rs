@@ -22,13 +22,22 @@ impl Core {
     }
 
     /// The inner service may be a peer, which can say "not found" for up to a `lease` yet.
-    fn apply_from_feed(&self, change: &Change, lease: Duration) {
-        let hold = change.hold.max(lease);
-        if self.is_gap(change) {
-            self.stats.event(Event::Resynced);
-            self.apply(Action::Resync, [], hold);
-        } else {
-            self.apply(change.action, change.keys.iter().map(Vec::as_slice), hold);
+    fn apply_from_feed(&self, changes: &[Change], lease: Duration) {
+        let mut has_gap = false;
+        for change in changes {
+            let hold = change.hold.max(lease);
+            if self.is_gap(change) {
+                has_gap = true;
+                self.stats.event(Event::Resynced);
+                self.apply(Action::Resync, [], hold);
+            } else {
+                self.apply(change.action, change.keys.iter().map(Vec::as_slice), hold);
+            }
+        }
+        if has_gap {
+            tracing::warn!(
+                "the change feed has a gap or a message that cannot be read; resynchronising"
+            );
         }
     }
 }
@@ -48,14 +57,7 @@ pub(super) async fn follow(core: Arc<Core>) {
                     // Nothing is stored or trusted yet, but any key may have just changed.
                     core.apply(Action::Clear, [], member.lease);
                 } else {
-                    page.changes
-                        .iter()
-                        .for_each(|change| core.apply_from_feed(change, member.lease));
-                    if page.changes.iter().any(|change| core.is_gap(change)) {
-                        tracing::warn!(
-                            "the change feed has a gap or a message that cannot be read; resynchronising"
-                        );
-                    }
+                    core.apply_from_feed(&page.changes, member.lease);
                 }
                 peers.position.send_replace(Some(page.position));
                 if page.caught_up {
