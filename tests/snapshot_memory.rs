@@ -4,43 +4,23 @@
 
 #[path = "filter/layout.rs"]
 mod layout;
+#[path = "../benches/support/mod.rs"]
+mod measure;
 
-use std::alloc::{GlobalAlloc, Layout, System};
 use std::convert::Infallible;
 use std::fs;
 use std::path::Path;
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
 use futures::stream;
 use tower_miss_guard::{Filter, Keyspace, NewKeys, Source};
 
 use self::layout::{BODY, BODY_LEN, after, date_at, put, reseal, set_at};
+use self::measure::Heap;
 
 /// A bitmap's own counts are 16 bits wide, so it may ask for 256 KiB before it meets the file's end.
-const MOST_BYTES: usize = 1 << 20;
+const MOST_BYTES: usize = 512 << 10;
 const LIES: [u64; 5] = [0xFFFF, 1 << 21, (1 << 32) - 1, 1 << 40, u64::MAX];
-
-static HELD: AtomicUsize = AtomicUsize::new(0);
-static PEAK: AtomicUsize = AtomicUsize::new(0);
-
-struct Counting;
-
-// SAFETY: every call goes to the system's allocator unchanged.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        PEAK.fetch_max(HELD.fetch_add(layout.size(), SeqCst) + layout.size(), SeqCst);
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        HELD.fetch_sub(layout.size(), SeqCst);
-        unsafe { System.dealloc(block, layout) }
-    }
-}
-
-#[global_allocator]
-static ALLOCATOR: Counting = Counting;
 
 struct Kind {
     filter: fn(Source<u64>) -> Filter<u64>,
@@ -68,10 +48,9 @@ fn start(filter: Filter<u64>, path: &Path) -> Keyspace<u64> {
 async fn offer(kind: &Kind, file: &[u8], path: &Path) -> Option<String> {
     fs::write(path, file).unwrap();
     let server = start((kind.filter)(Source::snapshot_only()), path);
-    let before = HELD.load(SeqCst);
-    PEAK.store(before, SeqCst);
+    let heap = Heap::watch();
     tokio::time::sleep(Duration::from_millis(10)).await;
-    let taken = PEAK.load(SeqCst).saturating_sub(before);
+    let taken = heap.peak() as usize;
     assert!(taken < MOST_BYTES, "loading {} bytes took {taken}", file.len());
 
     let health = server.report().filter.unwrap();
