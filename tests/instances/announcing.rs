@@ -60,7 +60,9 @@ async fn a_gateway_does_not_remember_the_not_found_of_a_server_that_is_still_beh
     let behind = fleet.clone();
     let call_server = service_fn(move |id: u64| {
         let fleet = behind.clone();
-        async move { Ok::<_, Infallible>(fleet.instances[2].finds(id).await.then_some(id)) }
+        // On a task of its own, since a gateway cannot hear the guards of a remote server.
+        let found = tokio::spawn(async move { fleet.instances[2].finds(id).await });
+        async move { Ok::<_, Infallible>(found.await.unwrap().then_some(id)) }
     });
     let find = NegativeCacheLayer::new(&gateway.users, plain::option()).layer(call_server);
     server.until_it_hides(7).await;
