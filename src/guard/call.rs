@@ -5,6 +5,7 @@ use std::task::{Context, Poll, ready};
 
 use pin_project_lite::pin_project;
 
+use super::scope;
 use crate::lookup::{Lookup, Verdict};
 use crate::outcome::Outcome;
 
@@ -73,6 +74,9 @@ where
         (Verdict::Error, _) => Outcome::Error,
         (Verdict::Other, _) => Outcome::Other,
     };
+    if carried.is_none() && outcome == Outcome::EmptyHit {
+        scope::note_first_miss();
+    }
     if carried != Some(outcome) {
         label::<L, Req, Res, Err>(answer, outcome);
     }

@@ -24,7 +24,9 @@ pub(crate) struct Filling {
     keyspace: usize,
     slot: Option<Digest>,
     /// A guard of another keyspace saw a key missing, and only that keyspace will hear that it is not.
-    pub(crate) second_hand: bool,
+    second_hand: bool,
+    /// The layer that first saw the key missing ran within this poll, and so did all above it.
+    heard_first: bool,
 }
 
 thread_local! {
@@ -73,7 +75,7 @@ impl Note {
 impl Filling {
     #[inline]
     pub(crate) const fn new(keyspace: usize, slot: Option<Digest>) -> Self {
-        Self { keyspace, slot, second_hand: false }
+        Self { keyspace, slot, second_hand: false, heard_first: false }
     }
 
     #[inline]
@@ -82,8 +84,23 @@ impl Filling {
         if self.second_hand {
             FILLING.set(Filling { second_hand: true, ..FILLING.get() });
         }
+        if self.heard_first {
+            note_first_miss();
+        }
         result
     }
+
+    /// Whether an absent answer that carries this outcome may be another guard's to end. An empty
+    /// hit that nobody here reported was seen on another task, by a layer of an unknown keyspace.
+    pub(crate) fn is_second_hand(&self, carried: Option<Outcome>) -> bool {
+        let unheard = carried == Some(Outcome::EmptyHit) && !self.heard_first;
+        self.second_hand || unheard || carried.is_some_and(Outcome::is_absorbed)
+    }
+}
+
+/// For a layer that finds a key missing in an answer that no layer beneath has labelled.
+pub(super) fn note_first_miss() {
+    FILLING.set(Filling { heard_first: true, ..FILLING.get() });
 }
 
 /// Whether this call is itself the lookup of `slot`, as when a layer is applied twice.

@@ -208,19 +208,18 @@ where
                         },
                     };
                     let carried = answer.as_ref().ok().and_then(L::outcome);
-                    let captured =
-                        if filling.second_hand || carried.is_some_and(Outcome::is_absorbed) {
-                            Err(NotStored::SecondHand)
-                        } else if let Poll::Ready(captured) =
-                            lookup.poll_capture(state, &mut answer, cx)
-                        {
-                            captured
-                        } else if patience.poll_spent(CAPTURE_TIME, cx).is_ready() {
-                            Err(NotStored::Incomplete)
-                        } else {
-                            *capturing = Some(Box::new((answer, patience)));
-                            return Poll::Pending;
-                        };
+                    let captured = if filling.is_second_hand(carried) {
+                        Err(NotStored::SecondHand)
+                    } else if let Poll::Ready(captured) =
+                        lookup.poll_capture(state, &mut answer, cx)
+                    {
+                        captured
+                    } else if patience.poll_spent(CAPTURE_TIME, cx).is_ready() {
+                        Err(NotStored::Incomplete)
+                    } else {
+                        *capturing = Some(Box::new((answer, patience)));
+                        return Poll::Pending;
+                    };
                     fill.store(captured);
                     let outcome = settle::<L, Req, _, _>(&mut answer, Verdict::Absent, None);
                     return Poll::Ready((answer, outcome));

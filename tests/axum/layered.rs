@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use axum::Router;
 use axum::body::Body;
+use axum::middleware::{Next, from_fn};
 use axum::response::Redirect;
 use axum::routing::get;
 use http::{Request, StatusCode};
@@ -59,6 +60,29 @@ async fn a_drop_in_leaves_an_absence_to_the_typed_guard_beneath_it() {
         // Other URLs are still the drop-in's.
         assert_eq!(status(&app, "/nope").await, StatusCode::NOT_FOUND);
         assert!(urls.report().negative_cache.stored > 0);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_drop_in_leaves_an_absence_to_a_typed_guard_that_runs_on_another_task() {
+    for counted_between in [false, true] {
+        let (users, urls, exists) =
+            (ids("users"), Keyspace::urls().start().unwrap(), Arc::default());
+        let detach =
+            from_fn(async |request, next: Next| tokio::spawn(next.run(request)).await.unwrap());
+        let typed = users_route(&exists).route_layer(users.protect(path_param(ROUTE, "id")));
+        let mut app = typed.layer(detach);
+        if counted_between {
+            app = app.layer(HitRateLayer::new(&urls, by_url()));
+        }
+        let app = app.layer(NegativeCacheLayer::new(&urls, by_url()));
+        assert_eq!(status(&app, "/users/7").await, StatusCode::NOT_FOUND);
+        exists.store(true, SeqCst);
+        users.created(&7).await.unwrap();
+        assert_eq!(status(&app, "/users/7").await, StatusCode::OK);
+
+        assert_eq!(status(&app, "/nope").await, StatusCode::NOT_FOUND);
+        assert_eq!(urls.report().negative_cache.stored, 1);
     }
 }
 
