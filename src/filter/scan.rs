@@ -13,15 +13,18 @@ use super::source::{Batch, Pipe, Scan};
 use crate::error::{BoxError, RebuildError};
 
 const PROGRESS_EVERY: Duration = Duration::from_secs(10);
+const SAMPLE_KEYS: usize = 8;
 
 pub(crate) struct Scanned {
     pub(crate) set: Box<dyn KeySet>,
     pub(crate) keys: u64,
+    pub(crate) sample: Vec<Box<[u8]>>,
 }
 
 pub(crate) struct Build {
     set: Box<dyn SetBuilder>,
     keys: u64,
+    sample: Vec<Box<[u8]>>,
 }
 
 fn refused(error: BoxError) -> RebuildError {
@@ -30,18 +33,21 @@ fn refused(error: BoxError) -> RebuildError {
 
 impl Build {
     pub(super) fn new(kind: &dyn SetKind, expected: Option<u64>) -> Result<Self, RebuildError> {
-        Ok(Self { set: kind.builder(expected).map_err(refused)?, keys: 0 })
+        Ok(Self { set: kind.builder(expected).map_err(refused)?, keys: 0, sample: Vec::new() })
     }
 
     fn add(mut self, batch: &Batch) -> Result<Self, RebuildError> {
         self.keys += batch.keys().len() as u64;
+        let step = batch.keys().len().div_ceil(SAMPLE_KEYS).max(1);
+        let room = SAMPLE_KEYS - self.sample.len();
+        self.sample.extend(batch.keys().step_by(step).take(room).map(Box::from));
         batch.keys().try_for_each(|key| self.set.insert(key)).map_err(refused)?;
         Ok(self)
     }
 
     pub(super) fn finish_with(self, batch: &Batch) -> Result<Scanned, RebuildError> {
-        let Self { set, keys } = self.add(batch)?;
-        Ok(Scanned { set: set.finish().map_err(refused)?, keys })
+        let Self { set, keys, sample } = self.add(batch)?;
+        Ok(Scanned { set: set.finish().map_err(refused)?, keys, sample })
     }
 
     pub(crate) async fn run(

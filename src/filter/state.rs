@@ -57,6 +57,8 @@ pub(crate) struct Loaded {
     pub(crate) scan_started: Moment,
     /// The stand-downs that it ends: those from before its scan began.
     pub(crate) stand_downs: Option<u64>,
+    /// A few of the keys that the scan found. A snapshot has none.
+    pub(crate) sample: Vec<Box<[u8]>>,
 }
 
 impl Loaded {
@@ -67,7 +69,7 @@ impl Loaded {
         scan_started: Moment,
         stand_downs: Option<u64>,
     ) -> Self {
-        Self { bytes: set.bytes(), set, scan_info, scan_started, stand_downs }
+        Self { bytes: set.bytes(), set, scan_info, scan_started, stand_downs, sample: Vec::new() }
     }
 }
 
@@ -115,7 +117,8 @@ impl FilterState {
 
         let scan_info =
             ScanInfo { scan_started: SystemTime::now(), keys: scanned.keys, position: None };
-        self.install(Loaded::new(scanned.set, scan_info, self.env.clock.now(), Some(0)));
+        let loaded = Loaded::new(scanned.set, scan_info, self.env.clock.now(), Some(0));
+        self.install(Loaded { sample: scanned.sample, ..loaded });
         Ok(())
     }
 
@@ -134,6 +137,12 @@ impl FilterState {
 
     pub(crate) fn view(&self) -> Arc<View> {
         self.view.load_full()
+    }
+
+    /// A few keys that existed when the filter was scanned.
+    #[allow(dead_code)]
+    pub(crate) fn sample(&self) -> Vec<Box<[u8]>> {
+        self.view.load().loaded.as_ref().map_or(Vec::new(), |loaded| loaded.sample.clone())
     }
 
     fn usable<'v>(&self, view: &'v View, now: Moment) -> Result<&'v Loaded, PassReason> {

@@ -107,6 +107,25 @@ impl<K: Key> KeyspaceBuilder<K> {
         Self { confirm: Some(Query::new(existing)), ..self }
     }
 
+    /// As [`confirm`](Self::confirm), for a query that this crate wrote. It answers for every key, as
+    /// that key was asked, or fails. So it need not earn trust, and is not asked twice.
+    #[cfg(any(feature = "postgres", feature = "mysql", feature = "sqlite"))]
+    #[allow(dead_code)]
+    pub(crate) fn confirm_exactly<F, Fut>(self, existing: F) -> Self
+    where
+        K: DecodeKey,
+        F: Fn(Vec<K>) -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = Result<Vec<K>, BoxError>> + Send + 'static,
+    {
+        self.confirm(existing)
+    }
+
+    /// Changes the settings of the filter that the builder already has, such as the one that
+    /// `for_table` made: `.adjust_filter(|filter| filter.snapshot("users.filter"))`.
+    pub fn adjust_filter(self, adjust: impl FnOnce(Filter<K>) -> Filter<K>) -> Self {
+        Self { filter: self.filter.map(adjust), ..self }
+    }
+
     /// The most calls of the confirm query that start in a second, not counting those with a full
     /// 1,000 keys. The default is 100, so that a request in a flood waits about 10 ms.
     pub fn confirms_per_second(self, confirms_per_second: u32) -> Self {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use tower::Service;
+use tower_service::Service;
 
 use super::asker::LookupAsker;
 use super::config::Config;

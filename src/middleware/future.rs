@@ -6,7 +6,7 @@ use std::task::{Context, Poll, Waker, ready};
 use std::{fmt, mem};
 
 use pin_project_lite::pin_project;
-use tower::Service;
+use tower_service::Service;
 
 use super::config::Config;
 use super::exchange::{Answer, Exchange};

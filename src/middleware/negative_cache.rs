@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use tower::Layer;
+use tower_layer::Layer;
 
 use super::config::{CloneService, Config};
 pub use super::future::ResponseFuture;

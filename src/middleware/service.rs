@@ -2,7 +2,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use tower::Service;
+use tower_service::Service;
 
 use super::config::{CloneService, Config};
 use super::future::ResponseFuture;

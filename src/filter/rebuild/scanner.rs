@@ -75,8 +75,8 @@ impl<'a> Scanner<'a> {
         let build = off_thread(filter.start_build(expected)).await?;
         let scanned = build.run(&self.scan, progress, self.stall_timeout).await?;
         let scan_info = ScanInfo { scan_started, keys: scanned.keys, position };
-        off_thread(move || Ok(Loaded::new(scanned.set, scan_info, started, Some(stand_downs))))
-            .await
+        let measure = move || Ok(Loaded::new(scanned.set, scan_info, started, Some(stand_downs)));
+        Ok(Loaded { sample: scanned.sample, ..off_thread(measure).await? })
     }
 
     /// Keys created just before a start or a stand-down were never heard of here, so only the scan can
