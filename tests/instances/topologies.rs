@@ -1,12 +1,14 @@
 //! Redis Sentinel and Redis Cluster, while the primary changes, with the manual's access rule.
 
 use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
 
 use redis::RedisConnectionInfo;
 use redis::cluster::ClusterClient;
+use redis::cluster_read_routing::RandomReplicaStrategy;
 use redis::io::tcp::TcpSettings;
 use redis::sentinel::{SentinelClient, SentinelNodeConnectionInfo, SentinelServerType};
-use tower_miss_guard::feed::RedisFeed;
+use tower_miss_guard::feed::{Action, Change, ChangeFeed, Member, RedisFeed};
 
 use crate::fleet::{Fleet, STREAM, access_rule, users_on};
 use crate::rounds::survive;
@@ -44,12 +46,12 @@ async fn no_key_is_hidden_by_a_sentinel_failover() {
     assert_eq!(replica.info::<String>("role").unwrap(), "master");
 }
 
-async fn cluster_of_two() -> [Redis; 2] {
-    let settings = "--cluster-enabled yes --cluster-port {spare}";
+/// `assign` gives the two nodes their slots.
+async fn cluster_of_two(assign: impl Fn(&Redis, &Redis)) -> [Redis; 2] {
+    let settings = "--cluster-enabled yes --cluster-port {spare} --repl-ping-replica-period 1";
     let nodes = [(); 2].map(|()| Redis::start_with(tempfile::tempdir().unwrap(), settings));
     let [first, second] = &nodes;
-    first.run("CLUSTER ADDSLOTSRANGE 1 16383");
-    second.run("CLUSTER ADDSLOTS 0");
+    assign(first, second);
     let (_, bus): (String, u16) = second.query("CONFIG GET cluster-port");
     first.run(&format!("CLUSTER MEET 127.0.0.1 {} {bus}", second.port.load(SeqCst)));
     let is_up = |node: &Redis| node.query::<String>("CLUSTER INFO").contains("state:ok");
@@ -58,7 +60,11 @@ async fn cluster_of_two() -> [Redis; 2] {
 }
 
 async fn survive_a_slot_move(access: &str) {
-    let nodes = cluster_of_two().await;
+    let nodes = cluster_of_two(|first, second| {
+        first.run("CLUSTER ADDSLOTSRANGE 1 16383");
+        second.run("CLUSTER ADDSLOTS 0");
+    })
+    .await;
     nodes.iter().for_each(|node| node.run(&format!("{} {access}", access_rule())));
     let [from, to] = &nodes;
     let through_cluster = |_: &str| {
@@ -98,4 +104,38 @@ async fn no_key_is_hidden_while_a_cluster_moves_the_slot() {
 #[ignore = "needs redis-server; run scripts/test"]
 async fn a_slot_move_is_noticed_without_a_replication_id() {
     survive_a_slot_move("-info").await;
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server; run scripts/test"]
+async fn a_cluster_client_that_reads_from_replicas_still_reads_the_feed_on_the_primary() {
+    let nodes = cluster_of_two(|first, _| first.run("CLUSTER ADDSLOTSRANGE 0 16383")).await;
+    let [primary, replica] = &nodes;
+    replica.run(&format!("CLUSTER REPLICATE {}", primary.query::<String>("CLUSTER MYID")));
+    let builder =
+        || ClusterClient::builder([primary.url()]).read_routing_strategy(RandomReplicaStrategy);
+    until("such a client reads from the replica", async || {
+        let mut connection = builder().build().unwrap().get_async_connection().await.unwrap();
+        let _ = redis::cmd("GET").arg(STREAM).exec_async(&mut connection).await;
+        replica.calls("get") > 0
+    })
+    .await;
+    // The replica can no longer sign in to the primary, so it falls behind and still answers.
+    replica.run("CONFIG SET masteruser nobody masterauth wrong");
+    primary.run("CLIENT KILL TYPE replica");
+    replica.run("CONFIG RESETSTAT");
+
+    let feed = RedisFeed::from_cluster(builder()).unwrap();
+    let member = Member::new("users", "u64", "instance", Duration::from_secs(10));
+    let created = [Change::new(Action::Created, vec![b"7".into()], Duration::ZERO)];
+    let start = feed.read(&member, None).await.unwrap().position;
+    feed.append(&member, &created).await.unwrap();
+    let page = feed.read(&member, Some(&start)).await.unwrap();
+    assert_eq!(page.changes, created);
+
+    let mut earlier = Vec::new();
+    let mut visit = |change| earlier.push(change);
+    feed.look_back(&member, &page.position, Duration::from_secs(60), &mut visit).await.unwrap();
+    assert_eq!(earlier, created);
+    assert_eq!(["exec", "xrange"].map(|command| replica.calls(command)), [0, 0]);
 }

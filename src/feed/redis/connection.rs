@@ -82,8 +82,8 @@ impl Connector {
         }
         let open = async {
             let mut transport = Transport::open(&mut deployment).await?;
-            let mut probe = redis::pipe();
-            probe.atomic().cmd("XLEN").arg(stream).cmd("INFO").arg("replication");
+            let mut probe = on_primary(stream);
+            probe.atomic().cmd("INFO").arg("replication");
             let has_info = transport.query::<()>(&probe).await.is_ok();
             Ok::<_, BoxError>(Connection { transport, id: random()?, has_info })
         };
@@ -105,6 +105,15 @@ impl Connector {
         lock(&self.current).take_if(|current| current.id == connection.id);
         Err(error)
     }
+}
+
+/// Begins a pipeline that would otherwise only read with a write that changes nothing, so that no
+/// replica can answer it. A routing strategy of our own would make a cluster's client send
+/// `READONLY`, which some managed services refuse.
+pub(super) fn on_primary(stream: &str) -> Pipeline {
+    let mut commands = redis::pipe();
+    commands.cmd("XTRIM").arg(stream).arg(&["MINID", "0"]).ignore();
+    commands
 }
 
 pub(super) fn random() -> Result<u128, BoxError> {

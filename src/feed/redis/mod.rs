@@ -15,7 +15,7 @@ use redis::io::tcp::TcpSettings;
 use redis::sentinel::SentinelClient;
 use redis::{Client, FromRedisValue, IntoConnectionInfo, Pipeline, ProtocolVersion};
 
-use self::connection::{Connector, Deployment};
+use self::connection::{Connector, Deployment, on_primary};
 use self::position::Position;
 use self::pulse::LastRead;
 use super::{Change, ChangeFeed, FeedFuture, Member, Page};
@@ -108,7 +108,8 @@ impl RedisFeed {
     /// ```
     ///
     /// The feed must notice every change of node. So it turns off the client's retries and RESP3,
-    /// with which the client would reconnect unseen, and reconnects by itself.
+    /// with which the client would reconnect unseen, and reconnects by itself. It reads the primary
+    /// even if the builder is set to read from replicas.
     ///
     /// # Errors
     ///
@@ -216,11 +217,12 @@ impl ChangeFeed for RedisFeed {
     ) -> FeedFuture<'a, ()> {
         Box::pin(async move {
             let Ok(Position { id: end, .. }) = position.parse() else { return Ok(()) };
+            let stream = self.key(member, "stream");
             let mut start = end.0.saturating_sub(millis(span)).to_string();
             loop {
-                let mut commands = redis::pipe();
-                commands.cmd("XRANGE").arg(self.key(member, "stream")).arg(&start);
-                commands.arg(end.to_string()).arg("COUNT").arg(LOOK_BACK_ENTRIES);
+                let mut commands = on_primary(&stream);
+                commands.cmd("XRANGE").arg(&stream).arg(&start).arg(end.to_string());
+                commands.arg("COUNT").arg(LOOK_BACK_ENTRIES);
                 let (entries,): (Entries,) = self.query(member, &commands).await?;
                 entries
                     .iter()

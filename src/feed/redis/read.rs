@@ -3,7 +3,7 @@
 use redis::{InfoDict, Value};
 use tokio::time::Instant;
 
-use super::connection::random;
+use super::connection::{on_primary, random};
 use super::position::{EntryId, Extent, Fields, Position, field};
 use super::pulse::{self, LastRead};
 use super::{Entries, RedisFeed, message, millis};
@@ -147,7 +147,7 @@ impl RedisFeed {
         if from.epoch.contains('@') || !reply.marked_by_release_0_1 {
             return Ok(false);
         }
-        let mut commands = redis::pipe();
+        let mut commands = on_primary(&self.key(member, "stream"));
         commands.cmd("HMGET").arg(self.key(member, "state")).arg(&["epoch", "history"]);
         let ([epoch, history],): ([Option<String>; 2],) = self.query(member, &commands).await?;
         Ok(epoch.as_ref() == Some(&from.epoch) && history == reply.read.replication_id)
