@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::link::Link;
 use super::outbox::{Lane, Outbox};
-use super::{Action, Change, ChangeFeed, Member};
+use super::{Action, Change};
 use crate::counters::{Counters, Event};
 use crate::error::{AnnounceError, BoxError};
 use crate::wait::WaitQueue;
@@ -50,26 +50,6 @@ impl Drop for Sending {
 }
 
 impl Feed {
-    pub(super) fn new(
-        log: Box<dyn ChangeFeed>,
-        member: Member,
-        settings: Settings,
-        waiting: Arc<WaitQueue<(), ()>>,
-        counters: Arc<Counters>,
-    ) -> Self {
-        Self {
-            settings,
-            outbox: Outbox::default(),
-            readied: Notify::new(),
-            link: Link::new(log, member),
-            waiting,
-            reads_in_time: AtomicBool::new(false),
-            caught_up_at: Mutex::new(None),
-            position: watch::Sender::new(None),
-            counters,
-        }
-    }
-
     /// Whether a request that waits for a read can expect to get one.
     #[inline]
     pub(crate) fn reads_in_time(&self) -> bool {

@@ -61,7 +61,18 @@ impl Follower {
         counters: Arc<Counters>,
     ) -> Self {
         let (waiting, queue) = WaitQueue::new();
-        Self { feed: Arc::new(Feed::new(log, member, settings, waiting, counters)), queue }
+        let feed = Feed {
+            link: Link::new(log, member),
+            settings,
+            waiting,
+            counters,
+            outbox: Default::default(),
+            readied: Default::default(),
+            reads_in_time: Default::default(),
+            caught_up_at: Default::default(),
+            position: Default::default(),
+        };
+        Self { feed: Arc::new(feed), queue }
     }
 
     pub(crate) async fn run(self, apply: impl Fn(&Change)) {

@@ -1,24 +1,29 @@
 //! How a user describes a filter.
 
 use std::fmt;
+use std::panic::AssertUnwindSafe;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::stream::BoxStream;
+use futures::stream::{self, BoxStream};
 use futures::{Stream, StreamExt};
 
 use super::bloom::Bloom;
+use super::rebuild::scanner::Scanner;
 use super::rebuild::task::Plan;
 use super::requests::Rebuilds;
+use super::scan::Build;
 use super::schedule::{DAY, Schedule};
 use super::set::SetKind;
-use super::snapshot::SnapshotFile;
 use super::source::{Origin, Source};
-use super::state::{Environment, FilterState, NewKeys};
+use super::state::{Environment, FilterState, NewKeys, ScanStart};
 use crate::error::ConfigError;
 use crate::key::Key;
 use crate::outcome::Mode;
+
+/// How many ticks that are ready together count as one.
+const TICK_BURST: usize = 1024;
 
 /// A compact set of all the keys that exist, for [`KeyspaceBuilder::filter`](crate::KeyspaceBuilder::filter).
 ///
@@ -29,9 +34,10 @@ use crate::outcome::Mode;
 /// ```
 /// # use tower_miss_guard::{BoxError, Filter, KeySink, NewKeys};
 /// # async fn scan_ids(_: KeySink<i64>) -> Result<(), BoxError> { Ok(()) }
+/// # use std::time::Duration;
 /// let filter = Filter::bloom(scan_ids, NewKeys::Confirmed)
 ///     .expected_keys(400_000_000)
-///     .rebuild_daily_at("04:00", "Europe/Berlin");
+///     .rebuild_every(Duration::from_hours(6));
 /// ```
 #[must_use]
 pub struct Filter<K> {
@@ -42,7 +48,7 @@ pub struct Filter<K> {
     new_keys: NewKeys,
     expected_keys: Option<u64>,
     schedule: Option<Result<Schedule, ConfigError>>,
-    ticks: Option<BoxStream<'static, ()>>,
+    ticks: BoxStream<'static, ()>,
     max_age: Option<Duration>,
     stall_timeout: Duration,
     snapshot: Option<PathBuf>,
@@ -67,7 +73,7 @@ impl<K: Key> Filter<K> {
             new_keys,
             expected_keys: None,
             schedule: None,
-            ticks: None,
+            ticks: stream::pending().boxed(),
             max_age: None,
             stall_timeout: Duration::from_secs(600),
             snapshot: None,
@@ -115,20 +121,22 @@ impl<K: Key> Filter<K> {
     }
 
     /// Rebuilds each day at a local time (`"04:00"`) in an IANA zone (`"Europe/Berlin"`).
+    #[cfg(feature = "time-zones")]
     pub fn rebuild_daily_at(self, time: &str, zone: &str) -> Self {
-        Self { schedule: Some(Schedule::daily(time, zone)), ..self }
+        Self { schedule: Some(super::daily::daily(time, zone)), ..self }
     }
 
     /// Rebuilds at each item of a stream, in place of the default interval.
     pub fn rebuild_on(self, ticks: impl Stream + Send + 'static) -> Self {
-        let schedule = self.schedule.or(Some(Ok(Schedule::OnDemand)));
-        Self { ticks: Some(ticks.map(drop).boxed()), schedule, ..self }
+        let ticks = AssertUnwindSafe(ticks.map(drop)).catch_unwind().ready_chunks(TICK_BURST);
+        let filter = Self { ticks: ticks.map(drop).chain(stream::pending()).boxed(), ..self };
+        if filter.schedule.is_some() { filter } else { filter.rebuild_on_demand() }
     }
 
     /// Turns the schedule off. The keyspace then scans only when it has no usable filter, or when you
     /// call [`Keyspace::rebuild`](crate::Keyspace::rebuild). It suits servers that load a nightly snapshot.
     pub fn rebuild_on_demand(self) -> Self {
-        Self { schedule: Some(Ok(Schedule::OnDemand)), ..self }
+        Self { schedule: Some(Ok(Schedule::new(DAY, |_| None))), ..self }
     }
 
     /// Stops using a filter this long after its scan began. The default is twice the rebuild interval
@@ -148,6 +156,7 @@ impl<K: Key> Filter<K> {
     ///
     /// With a confirm query, a loaded filter is used at once. Under [`NewKeys::Announced`] it is used
     /// only if the feed still holds every key announced since. Otherwise the keyspace scans first.
+    #[cfg(feature = "snapshots")]
     pub fn snapshot(self, path: impl Into<PathBuf>) -> Self {
         Self { snapshot: Some(path.into()), ..self }
     }
@@ -173,101 +182,84 @@ impl<K: Key> Filter<K> {
         (self.new_keys == NewKeys::Announced, !matches!(self.source.origin, Origin::Fixed(_)))
     }
 
-    fn check(
-        &self,
-        &Environment { has_feed, has_confirm, .. }: &Environment,
-    ) -> Result<(), ConfigError> {
-        let unless = ConfigError::unless;
-        unless(
-            has_confirm || self.new_keys != NewKeys::Confirmed,
-            "confirm",
-            "`NewKeys::Confirmed` needs a confirm query",
-        )?;
-        unless(
-            self.kind.is_none() || self.rate.is_none(),
-            "false_positive_rate",
-            "only `Filter::bloom` has one",
-        )?;
-        unless(self.max_age != Some(Duration::ZERO), "max_age", "must be longer than zero")?;
-        unless(!self.stall_timeout.is_zero(), "stall_timeout", "must be longer than zero")?;
-        let names_a_file = self.snapshot.as_ref().is_none_or(|path| path.file_name().is_some());
-        unless(names_a_file, "snapshot", "must name a file")?;
-        match self.source.origin {
-            Origin::Scan(_) => return Ok(()),
-            Origin::Fixed(_) => {
-                unless(
-                    self.snapshot.is_none(),
-                    "snapshot",
-                    "a fixed list is not saved; use `Source::scan`",
-                )?;
-                unless(
-                    !has_feed,
-                    "feed",
-                    "a fixed list cannot be rebuilt after a gap; use `Source::scan`",
-                )?;
-            }
-            Origin::Snapshot => {
-                unless(
-                    self.snapshot.is_some(),
-                    "snapshot",
-                    "`Source::snapshot_only` needs a path",
-                )?;
-                let complete = has_feed || has_confirm || self.new_keys != NewKeys::Announced;
-                unless(
-                    complete,
-                    "feed",
-                    "a snapshot lacks the keys announced since; add a feed or a scan",
-                )?;
-            }
-        }
-        unless(
-            self.schedule.is_none(),
-            "filter",
-            "only a source that scans can have a rebuild schedule",
-        )
+    /// The first rule that the settings break: the setting at fault, and why.
+    fn conflict(&self, env: &Environment) -> Option<(&'static str, &'static str)> {
+        let (origin, snapshot) = (&self.source.origin, self.snapshot.as_ref());
+        let (is_fixed, only_loads) =
+            (matches!(origin, Origin::Fixed(_)), matches!(origin, Origin::Snapshot));
+        let hears_of_new_keys = env.has_feed || env.has_confirm;
+        Some(if self.new_keys == NewKeys::Confirmed && !env.has_confirm {
+            ("confirm", "`NewKeys::Confirmed` needs a confirm query")
+        } else if self.kind.is_some() && self.rate.is_some() {
+            ("false_positive_rate", "only `Filter::bloom` has one")
+        } else if self.max_age == Some(Duration::ZERO) {
+            ("max_age", "must be longer than zero")
+        } else if self.stall_timeout.is_zero() {
+            ("stall_timeout", "must be longer than zero")
+        } else if snapshot.is_some_and(|path| path.file_name().is_none()) {
+            ("snapshot", "must name a file")
+        } else if is_fixed && snapshot.is_some() {
+            ("snapshot", "a fixed list is not saved; use `Source::scan`")
+        } else if is_fixed && env.has_feed {
+            ("feed", "a fixed list cannot be rebuilt after a gap; use `Source::scan`")
+        } else if only_loads && snapshot.is_none() {
+            ("snapshot", "`Source::snapshot_only` needs a path")
+        } else if only_loads && self.new_keys == NewKeys::Announced && !hears_of_new_keys {
+            ("feed", "a snapshot lacks the keys announced since; add a feed or a scan")
+        } else if (is_fixed || only_loads) && self.schedule.is_some() {
+            ("filter", "only a source that scans can have a rebuild schedule")
+        } else {
+            return None;
+        })
     }
 
     pub(crate) fn build(self, env: Environment) -> Result<(FilterState, Plan), ConfigError> {
-        self.check(&env)?;
+        if let Some((setting, problem)) = self.conflict(&env) {
+            return Err(ConfigError::new(setting, problem));
+        }
+        let Self { source: Source { origin, .. }, ticks, expected_keys, stall_timeout, .. } = self;
         let kind = match self.kind {
             Some(kind) => kind,
             None => Arc::new(Bloom::new(self.rate.unwrap_or(Bloom::DEFAULT_RATE))?),
         };
-        let new_keys = if env.has_confirm { NewKeys::Confirmed } else { self.new_keys };
-        let schedule = self.schedule.unwrap_or(Ok(Schedule::Every(DAY)))?;
-        let (scan, fixed) = match self.source.origin {
-            Origin::Scan(scan) => (Some(scan), None),
-            Origin::Fixed(keys) => (None, Some(keys)),
-            Origin::Snapshot => (None, None),
-        };
-        let default_max_age = if fixed.is_some() || env.has_confirm {
-            Duration::MAX
-        } else {
-            schedule.default_max_age()
-        };
-        let snapshot = self.snapshot.map(|path| SnapshotFile {
-            path,
-            keyspace: env.keyspace.to_string(),
-            key_kind: K::kind(),
-            set_kind: kind.clone(),
+        let schedule = self.schedule.unwrap_or_else(|| Schedule::every(DAY))?;
+        let can_scan = matches!(origin, Origin::Scan(_));
+        #[cfg(feature = "snapshots")]
+        let snapshots = self.snapshot.map(|path| {
+            let (keyspace, key_kind, set_kind) = (env.keyspace.clone(), K::kind(), kind.clone());
+            let file = super::snapshot::SnapshotFile { path, keyspace, key_kind, set_kind };
+            super::rebuild::snapshots::Snapshots::new(file, !can_scan, stall_timeout)
         });
-        let max_age = self.max_age.unwrap_or(default_max_age);
-        let state = FilterState {
-            next_stand_down: Default::default(),
-            rebuilds: Rebuilds::new(scan.is_some()),
-            readied: Default::default(),
-            view: Default::default(),
+        #[cfg(not(feature = "snapshots"))]
+        let snapshots = None;
 
-            new_keys,
+        let ages = !env.has_confirm && !matches!(origin, Origin::Fixed(_));
+        let default_max_age = if ages { schedule.default_max_age } else { Duration::MAX };
+        let (rebuilds, requests) = Rebuilds::new(can_scan);
+        let state = FilterState {
+            rebuilds,
+            new_keys: if env.has_confirm { NewKeys::Confirmed } else { self.new_keys },
+            max_age: self.max_age.unwrap_or(default_max_age),
             env,
-            kind,
-            max_age,
+            view: Default::default(),
+            history: Default::default(),
+            readied: Default::default(),
+            stood_down: Default::default(),
+            next_stand_down: Default::default(),
         };
-        if let Some(keys) = fixed {
-            state.load_fixed(&keys).map_err(|error| ConfigError::new("filter", error))?;
-        }
-        let Self { ticks, expected_keys, stall_timeout, .. } = self;
-        Ok((state, Plan { scan, schedule, ticks, expected_keys, stall_timeout, snapshot }))
+        let scanner = match origin {
+            Origin::Scan(scan) => {
+                Some(Scanner { scan, kind, expected_keys, stall_timeout, suspect_keys: None })
+            }
+            Origin::Fixed(keys) => {
+                let loaded = Build::new(&*kind, Some(keys.keys().len() as u64))
+                    .and_then(|build| build.finish(&keys, ScanStart::now(state.env.clock, 0)));
+                state.install(loaded.map_err(|error| ConfigError::new("filter", error))?);
+                None
+            }
+            Origin::Snapshot => None,
+        };
+        Ok((state, Plan { scanner, snapshots, schedule, ticks, requests }))
     }
 }
 

@@ -62,15 +62,15 @@ impl FilterHealth {
     ) -> Self {
         let (view, now) = (filter.view(), filter.env.clock.now());
         let loaded = view.loaded.as_deref();
-        let history = lock(&filter.rebuilds.history).clone();
+        let history = lock(&filter.history).clone();
         let false_positives = window.events(Event::FalsePositive);
         let missing = false_positives + window.events(Event::FilterLacked);
         Self {
             rejecting: not_ready.is_none() && mode == Mode::Enforce,
             not_ready,
             mode,
-            age_seconds: loaded.map(|loaded| now.since(loaded.scan_started).as_secs_f64()),
-            keys: loaded.map_or(0, |loaded| loaded.scan_info.keys),
+            age_seconds: loaded.map(|loaded| now.since(loaded.start.moment).as_secs_f64()),
+            keys: loaded.map_or(0, |loaded| loaded.keys),
             recent_keys: view.recent_keys(),
             bytes: loaded.map_or(0, |loaded| loaded.bytes),
             observed_false_positive_rate: share(false_positives, missing),
@@ -85,8 +85,8 @@ impl FilterHealth {
                 .last_rebuild
                 .map(|(ended, _)| now.since(ended).as_secs_f64()),
             last_rebuild_seconds: history.last_rebuild.map(|(_, took)| took.as_secs_f64()),
-            rebuild_error: history.rebuild_error.map(|error| error.to_string()),
-            snapshot_error: history.snapshot_error.map(|error| error.to_string()),
+            rebuild_error: history.rebuild_error,
+            snapshot_error: history.snapshot_error,
         }
     }
 }

@@ -7,21 +7,17 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use tokio::sync::oneshot::error::TryRecvError;
+use tokio::sync::{mpsc, oneshot};
 
-use super::set::{KeySet, SetBuilder, SetKind};
+use super::set::{SetBuilder, SetKind};
 use super::source::{Batch, Pipe, Scan};
+use super::state::{Loaded, ScanStart};
 use crate::error::{BoxError, RebuildError};
 
 const PROGRESS_EVERY: Duration = Duration::from_secs(10);
 const SAMPLE_KEYS: usize = 8;
 
-pub(crate) struct Scanned {
-    pub(crate) set: Box<dyn KeySet>,
-    pub(crate) keys: u64,
-    pub(crate) sample: Vec<Box<[u8]>>,
-}
-
-pub(crate) struct Build {
+pub(super) struct Build {
     set: Box<dyn SetBuilder>,
     keys: u64,
     sample: Vec<Box<[u8]>>,
@@ -45,18 +41,22 @@ impl Build {
         Ok(self)
     }
 
-    pub(super) fn finish_with(self, batch: &Batch) -> Result<Scanned, RebuildError> {
-        let Self { set, keys, sample } = self.add(batch)?;
-        Ok(Scanned { set: set.finish().map_err(refused)?, keys, sample })
+    pub(super) fn finish(self, last: &Batch, start: ScanStart) -> Result<Loaded, RebuildError> {
+        let Self { set, keys, sample } = self.add(last)?;
+        let set = set.finish().map_err(refused)?;
+        Ok(Loaded { bytes: set.bytes(), set, keys, sample, start })
     }
 
-    pub(crate) async fn run(
-        self,
+    pub(super) async fn run(
+        mut self,
         scan: &Scan,
+        start: ScanStart,
         progress: Arc<AtomicU64>,
         stall_timeout: Duration,
-    ) -> Result<Scanned, RebuildError> {
-        let (pipe, batches, mut rest) = Pipe::new(progress.clone());
+    ) -> Result<Loaded, RebuildError> {
+        let ((full, mut batches), (last, mut rest)) = (mpsc::channel(4), oneshot::channel());
+        let pipe =
+            Pipe { batch: Batch::default(), pushed: progress.clone(), full, last: Some(last) };
         let produce = async {
             let scan = AssertUnwindSafe(async { scan(pipe).await }).catch_unwind();
             let ended = tokio::select! {
@@ -71,27 +71,23 @@ impl Build {
             })
         };
         // A thread is borrowed only while batches wait, so a source that hangs holds none.
-        let consume = async {
-            let (mut build, mut batches) = (self, batches);
+        let consume = async move {
             while let Some(batch) = batches.recv().await {
-                (build, batches) = off_thread(move || {
-                    let waiting = std::iter::from_fn(|| batches.try_recv().ok());
-                    let build = [batch]
-                        .into_iter()
-                        .chain(waiting)
-                        .try_fold(build, |build, batch| build.add(&batch))?;
-                    Ok((build, batches))
-                })
-                .await?;
+                let add_waiting = move || {
+                    let mut waiting = std::iter::from_fn(|| batches.try_recv().ok());
+                    let build = waiting.try_fold(self.add(&batch)?, |build, next| build.add(&next));
+                    Ok((build?, batches))
+                };
+                (self, batches) = off_thread(add_waiting).await?;
             }
-            Ok(build)
+            Ok(self)
         };
         let (last, build) = tokio::try_join!(produce, consume)?;
-        off_thread(move || build.finish_with(&last)).await
+        off_thread(move || build.finish(&last, start)).await
     }
 }
 
-pub(crate) async fn off_thread<T: Send + 'static>(
+pub(super) async fn off_thread<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, RebuildError> + Send + 'static,
 ) -> Result<T, RebuildError> {
     tokio::task::spawn_blocking(work).await.unwrap_or(Err(RebuildError::Panicked))

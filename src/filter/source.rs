@@ -102,6 +102,7 @@ impl<K: Key> Source<K> {
 
     /// No scan: the filter is whatever another process saves at
     /// [`Filter::snapshot`](crate::Filter::snapshot).
+    #[cfg(feature = "snapshots")]
     pub fn snapshot_only() -> Self {
         Self::new(Origin::Snapshot)
     }
@@ -195,33 +196,20 @@ impl Batch {
 
 /// The untyped end of a [`KeySink`].
 pub(crate) struct Pipe {
-    batch: Batch,
-    pushed: u64,
-    progress: Arc<AtomicU64>,
-    full: mpsc::Sender<Batch>,
-    last: Option<oneshot::Sender<Batch>>,
+    pub(super) batch: Batch,
+    /// Keys so far. Nothing else writes it.
+    pub(super) pushed: Arc<AtomicU64>,
+    pub(super) full: mpsc::Sender<Batch>,
+    /// Takes what is left when the pipe is dropped.
+    pub(super) last: Option<oneshot::Sender<Batch>>,
 }
 
 impl Pipe {
-    /// Full batches arrive on the channel, and the rest when the pipe is dropped.
-    pub(super) fn new(
-        progress: Arc<AtomicU64>,
-    ) -> (Self, mpsc::Receiver<Batch>, oneshot::Receiver<Batch>) {
-        let (full, batches) = mpsc::channel(4);
-        let (last, rest) = oneshot::channel();
-        (
-            Self { batch: Batch::default(), pushed: 0, progress, full, last: Some(last) },
-            batches,
-            rest,
-        )
-    }
-
     /// Whether the batch is now full.
     #[inline]
     fn push(&mut self, key: &impl Key) -> bool {
         self.batch.push(key);
-        self.pushed += 1;
-        self.progress.store(self.pushed, Relaxed);
+        self.pushed.store(self.pushed.load(Relaxed) + 1, Relaxed);
         self.batch.ends.len() >= BATCH_KEYS || self.batch.bytes.0.len() >= BATCH_BYTES
     }
 }

@@ -1,7 +1,7 @@
 //! The filter as requests see it: a scanned set, the keys announced since, and whether to trust them.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
 use arc_swap::ArcSwap;
@@ -9,13 +9,9 @@ use tokio::sync::Notify;
 
 use super::recent::RecentKeys;
 use super::requests::Rebuilds;
-use super::scan::Build;
-use super::set::{KeySet, SetKind};
-use super::snapshot::ScanInfo;
-use super::source::Batch;
+use super::set::KeySet;
 use crate::clock::{Clock, Moment};
 use crate::counters::Counters;
-use crate::error::RebuildError;
 use crate::key::{Digest, HashedKey};
 use crate::outcome::PassReason;
 
@@ -50,51 +46,65 @@ pub enum NewKeys {
     AtRebuild,
 }
 
-pub(crate) struct Loaded {
-    pub(crate) set: Box<dyn KeySet>,
-    pub(crate) bytes: u64,
-    pub(crate) scan_info: ScanInfo,
-    pub(crate) scan_started: Moment,
-    /// The stand-downs that it ends: those from before its scan began.
-    pub(crate) stand_downs: Option<u64>,
-    /// A few of the keys that the scan found. A snapshot has none.
-    pub(crate) sample: Vec<Box<[u8]>>,
+/// How things stood when a scan began. Its set has every key from before.
+pub(super) struct ScanStart {
+    pub(super) moment: Moment,
+    pub(super) time: SystemTime,
+    /// Where the change feed stood.
+    pub(super) position: Option<String>,
+    /// The stand-downs that the set ends. `None` if it may lack keys in any case.
+    pub(super) stand_downs: Option<u64>,
 }
 
-impl Loaded {
-    /// Measures the set, which may be slow.
-    pub(crate) fn new(
-        set: Box<dyn KeySet>,
-        scan_info: ScanInfo,
-        scan_started: Moment,
-        stand_downs: Option<u64>,
-    ) -> Self {
-        Self { bytes: set.bytes(), set, scan_info, scan_started, stand_downs, sample: Vec::new() }
+impl ScanStart {
+    pub(super) fn now(clock: Clock, stand_downs: u64) -> Self {
+        let (moment, time) = (clock.now(), SystemTime::now());
+        Self { moment, time, position: None, stand_downs: Some(stand_downs) }
     }
+}
+
+pub(super) struct Loaded {
+    pub(super) set: Box<dyn KeySet>,
+    /// Kept, as a set may be slow to measure.
+    pub(super) bytes: u64,
+    pub(super) keys: u64,
+    /// A few of the keys that the scan found. A snapshot has none.
+    pub(super) sample: Vec<Box<[u8]>>,
+    pub(super) start: ScanStart,
+}
+
+#[derive(Clone, Default)]
+pub(super) struct History {
+    /// Keys so far in the scan that is running.
+    pub(super) progress: Option<Arc<AtomicU64>>,
+    /// When it ended, and how long it took.
+    pub(super) last_rebuild: Option<(Moment, Duration)>,
+    pub(super) rebuild_error: Option<String>,
+    pub(super) snapshot_error: Option<String>,
 }
 
 /// One load gives a request a set and the recent keys that go with it.
 #[derive(Clone, Default)]
-pub(crate) struct View {
-    pub(crate) loaded: Option<Arc<Loaded>>,
+pub(super) struct View {
+    pub(super) loaded: Option<Arc<Loaded>>,
     /// How often the filter has been told that it may lack keys, and when last.
-    pub(crate) stand_downs: u64,
-    pub(crate) stood_down_at: Option<SystemTime>,
+    pub(super) stand_downs: u64,
+    pub(super) stood_down_at: Option<SystemTime>,
     open: Arc<RecentKeys>,
     /// Earlier generations of recent keys, with the time at which each stopped taking keys.
     closed: Vec<(Arc<RecentKeys>, Moment)>,
 }
 
 impl View {
-    pub(crate) fn trusted(&self) -> Option<&Loaded> {
-        self.loaded.as_deref().filter(|loaded| loaded.stand_downs == Some(self.stand_downs))
+    pub(super) fn trusted(&self) -> Option<&Loaded> {
+        self.loaded.as_deref().filter(|loaded| loaded.start.stand_downs == Some(self.stand_downs))
     }
 
     fn recent(&self) -> impl Iterator<Item = &RecentKeys> {
         self.closed.iter().map(|(keys, _)| &**keys).chain([&*self.open])
     }
 
-    pub(crate) fn recent_keys(&self) -> u64 {
+    pub(super) fn recent_keys(&self) -> u64 {
         self.recent().map(|keys| keys.len() as u64).sum()
     }
 }
@@ -105,37 +115,19 @@ pub(crate) struct FilterState {
     pub(crate) readied: Notify,
     pub(crate) new_keys: NewKeys,
     pub(super) env: Environment,
-    pub(super) kind: Arc<dyn SetKind>,
+    pub(super) stood_down: Notify,
+    pub(super) history: Mutex<History>,
     pub(super) view: ArcSwap<View>,
     pub(super) max_age: Duration,
     pub(super) next_stand_down: AtomicU64,
 }
 
 impl FilterState {
-    pub(super) fn load_fixed(&self, keys: &Batch) -> Result<(), RebuildError> {
-        let scanned = self.start_build(Some(keys.keys().len() as u64))()?.finish_with(keys)?;
-
-        let scan_info =
-            ScanInfo { scan_started: SystemTime::now(), keys: scanned.keys, position: None };
-        let loaded = Loaded::new(scanned.set, scan_info, self.env.clock.now(), Some(0));
-        self.install(Loaded { sample: scanned.sample, ..loaded });
-        Ok(())
-    }
-
     pub(crate) fn scan_lag(&self) -> Duration {
         SCAN_LAG.saturating_add(self.env.hold_off)
     }
 
-    /// Returns the work to do, as a set may be slow to start.
-    pub(crate) fn start_build(
-        &self,
-        expected: Option<u64>,
-    ) -> impl FnOnce() -> Result<Build, RebuildError> + use<> {
-        let kind = self.kind.clone();
-        move || Build::new(&*kind, expected)
-    }
-
-    pub(crate) fn view(&self) -> Arc<View> {
+    pub(super) fn view(&self) -> Arc<View> {
         self.view.load_full()
     }
 
@@ -147,7 +139,7 @@ impl FilterState {
 
     fn usable<'v>(&self, view: &'v View, now: Moment) -> Result<&'v Loaded, PassReason> {
         match view.trusted() {
-            Some(loaded) if now < loaded.scan_started.plus(self.max_age) => Ok(loaded),
+            Some(loaded) if now < loaded.start.moment.plus(self.max_age) => Ok(loaded),
             Some(_) => Err(PassReason::TooOld),
             None if view.loaded.is_some() => Err(PassReason::StoodDown),
             None => Err(PassReason::NotLoaded),
@@ -155,8 +147,8 @@ impl FilterState {
     }
 
     /// When the loaded filter becomes too old, if it is trusted.
-    pub(crate) fn expires(&self) -> Option<Moment> {
-        Some(self.view.load().trusted()?.scan_started.plus(self.max_age))
+    pub(super) fn expires(&self) -> Option<Moment> {
+        Some(self.view.load().trusted()?.start.moment.plus(self.max_age))
     }
 
     pub(crate) fn readiness(&self, now: Moment) -> Result<(), PassReason> {
@@ -184,7 +176,7 @@ impl FilterState {
             stood_down_at,
             ..View::clone(view)
         });
-        self.rebuilds.stood_down.notify_one();
+        self.stood_down.notify_one();
     }
 
     /// The inner service found a key that the filter lacked, and that nobody announced.
@@ -210,7 +202,7 @@ impl FilterState {
         let outgoing = self.view.rcu(|old| {
             let mut view = View::clone(old);
             if let Some(outgoing) = view.loaded.replace(loaded.clone()) {
-                let seen_by_both = outgoing.scan_started.min(loaded.scan_started).minus(lag);
+                let seen_by_both = outgoing.start.moment.min(loaded.start.moment).minus(lag);
                 view.closed.retain(|&(_, closed_at)| closed_at >= seen_by_both);
             }
             if view.open.len() > 0 && view.closed.len() + 1 < MAX_GENERATIONS {

@@ -9,6 +9,7 @@ mod layout;
 mod checks;
 mod damaged_snapshots;
 mod failed_scans;
+mod features;
 mod fixtures;
 mod fleet;
 mod recent_keys;

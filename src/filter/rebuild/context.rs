@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use futures::future::BoxFuture;
 
+use crate::clock::Moment;
 use crate::error::BoxError;
 use crate::filter::state::{FilterState, Loaded, NewKeys};
 
@@ -28,7 +29,6 @@ pub(crate) trait Peers: Send + Sync {
     fn end_turn(&self) -> BoxFuture<'_, ()>;
 }
 
-/// Dropping it fails the requests for a rebuild, even if the task never ran.
 pub(crate) struct Context {
     pub(crate) filter: Arc<FilterState>,
     pub(crate) peers: Option<Box<dyn Peers>>,
@@ -37,17 +37,21 @@ pub(crate) struct Context {
 }
 
 impl Context {
+    pub(super) fn now(&self) -> Moment {
+        self.filter.env.clock.now()
+    }
+
+    pub(super) async fn end_turn(&self) {
+        if let Some(peers) = &self.peers {
+            peers.end_turn().await;
+        }
+    }
+
     pub(super) fn install(&self, loaded: Loaded) {
         let outgoing = self.filter.install(loaded);
         if matches!(self.filter.new_keys, NewKeys::AtRebuild) && outgoing.loaded.is_some() {
             (self.forget_absences)();
         }
         tokio::task::spawn_blocking(move || drop(outgoing));
-    }
-}
-
-impl Drop for Context {
-    fn drop(&mut self) {
-        self.filter.rebuilds.close();
     }
 }

@@ -1,11 +1,9 @@
 //! The task that decides when a filter is rebuilt or reloaded.
 
-use std::future::pending;
-use std::panic::AssertUnwindSafe;
 use std::time::{Duration, SystemTime};
 
 use futures::future::OptionFuture;
-use futures::stream::{self, BoxStream};
+use futures::stream::BoxStream;
 use futures::{FutureExt, StreamExt};
 use tokio::time::sleep;
 
@@ -15,158 +13,120 @@ use super::snapshots::Snapshots;
 use crate::clock::Moment;
 use crate::counters::Event;
 use crate::error::RebuildError;
+use crate::filter::requests::Requests;
 use crate::filter::schedule::Schedule;
-use crate::filter::snapshot::SnapshotFile;
-use crate::filter::source::Scan;
-use crate::filter::state::FilterState;
 use crate::sync::lock;
 
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 const LAST_RETRY: Duration = Duration::from_secs(600);
-/// How many ticks that are ready together count as one.
-const TICK_BURST: usize = 1024;
 
 /// What the background task needs to keep a filter current.
 pub(crate) struct Plan {
-    pub(crate) scan: Option<Scan>,
-    pub(crate) schedule: Schedule,
-    pub(crate) ticks: Option<BoxStream<'static, ()>>,
-    pub(crate) expected_keys: Option<u64>,
-    pub(crate) stall_timeout: Duration,
-    pub(crate) snapshot: Option<SnapshotFile>,
-}
-
-pub(crate) async fn keep_current(context: Context, plan: Plan) {
-    Rebuilder::new(&context, plan).run().await;
-}
-
-#[derive(Clone, Copy)]
-struct Retry {
-    at: Moment,
-    back_off: Duration,
+    pub(in crate::filter) scanner: Option<Scanner>,
+    pub(in crate::filter) snapshots: Option<Snapshots>,
+    pub(in crate::filter) schedule: Schedule,
+    /// It never ends.
+    pub(in crate::filter) ticks: BoxStream<'static, ()>,
+    pub(in crate::filter) requests: Requests,
 }
 
 struct Rebuilder<'a> {
     context: &'a Context,
-    filter: &'a FilterState,
-    scanner: Option<Scanner<'a>>,
-    snapshots: Option<Snapshots<'a>>,
-    schedule: Schedule,
-    scheduled: Option<Moment>,
-    ticks: BoxStream<'static, ()>,
+    plan: Plan,
+    /// When the schedule, or the back-off, next allows a scan.
+    due: Moment,
+    /// Set while scans give no usable filter.
+    back_off: Option<Duration>,
     /// A tick has come that no scan has served.
     ticked: bool,
-    /// Set while scans give no usable filter.
-    retry: Option<Retry>,
 }
 
-impl<'a> Rebuilder<'a> {
-    fn new(context: &'a Context, plan: Plan) -> Self {
-        let Plan { scan, schedule, ticks, expected_keys, stall_timeout, snapshot } = plan;
-        let scanner = scan.map(|scan| Scanner::new(context, scan, expected_keys, stall_timeout));
-        let snapshots =
-            snapshot.map(|file| Snapshots::new(context, file, scanner.is_none(), stall_timeout));
-        let ticks = AssertUnwindSafe(ticks.unwrap_or_else(|| stream::empty().boxed()));
-        let ticks = ticks.catch_unwind().map(drop).ready_chunks(TICK_BURST).map(drop);
-        Self {
-            context,
-            filter: &context.filter,
-            scanner,
-            snapshots,
-            schedule,
-            scheduled: None,
-            ticks: ticks.chain(stream::pending()).boxed(),
-            ticked: false,
-            retry: None,
-        }
+pub(crate) async fn keep_current(context: Context, plan: Plan) {
+    let due = context.now().plus(Duration::MAX);
+    let mut task = Rebuilder { context: &context, plan, due, back_off: None, ticked: false };
+    task.reload().await;
+    // An instance that starts with no protection does not queue behind its peers.
+    if task.plan.scanner.is_some() && !task.is_usable() {
+        task.rebuild().await;
     }
-
-    async fn run(mut self) {
-        self.reload().await;
-        // An instance that starts with no protection does not queue behind its peers.
-        if !self.is_usable() {
-            self.rebuild().await;
-        }
-        loop {
-            self.wait().await;
-            self.rebuild().await;
-        }
+    loop {
+        task.wait().await;
+        task.rebuild().await;
     }
+}
 
+impl Rebuilder<'_> {
     fn is_usable(&self) -> bool {
-        self.filter.expires().is_some_and(|expires| self.filter.env.clock.now() < expires)
+        self.context.filter.readiness(self.context.now()).is_ok()
     }
 
-    fn next_scan(&self) -> Option<Moment> {
-        self.scanner.as_ref()?;
-        Some(match (self.retry, self.filter.expires()) {
-            (Some(retry), _) => retry.at,
-            (None, Some(expires)) if !self.ticked => expires.min(self.scheduled.unwrap_or(expires)),
-            (None, _) => self.filter.env.clock.now(),
+    /// The time until the next scan, if there can be one.
+    fn next_scan(&self) -> Option<Duration> {
+        self.plan.scanner.as_ref()?;
+        let now = self.context.now();
+        Some(match self.context.filter.expires() {
+            _ if self.back_off.is_some() => self.due.since(now),
+            Some(expires) if !self.ticked => expires.min(self.due).since(now),
+            _ => Duration::ZERO,
         })
-    }
-
-    fn is_due(&self) -> bool {
-        self.next_scan().is_some_and(|due| due <= self.filter.env.clock.now())
     }
 
     /// Returns when it is time to scan, and picks up snapshots meanwhile.
     async fn wait(&mut self) {
-        let context = self.context;
         loop {
+            let (next_scan, context) = (self.next_scan(), self.context);
+            let turn = next_scan.map(|wait| async move {
+                sleep(wait).await;
+                OptionFuture::from(context.peers.as_ref().map(|peers| peers.wait_for_turn())).await;
+            });
+            let changed = self.plan.snapshots.as_mut().map(|snapshots| snapshots.changed(context));
             // Once a scan is due, a stand-down or tick would only restart the wait for a turn.
-            let (next_scan, due) = (self.next_scan(), self.is_due());
+            let is_due = next_scan == Some(Duration::ZERO);
             tokio::select! {
-                () = or_never(next_scan.map(|at| turn_after(context, at))) => {
+                Some(()) = OptionFuture::from(turn) => {
                     // The peer whose turn just ended may have saved what this scan would find.
                     self.reload().await;
-                    if self.is_due() {
+                    if self.next_scan() == Some(Duration::ZERO) {
                         return;
                     }
-                    end_turn(self.context).await;
+                    context.end_turn().await;
                 }
-                () = self.filter.rebuilds.requested.notified(), if next_scan.is_some() => return,
-                () = self.filter.rebuilds.stood_down.notified(), if !due => {}
-                _ = self.ticks.next(), if !due && !self.ticked => self.ticked = true,
-                () = or_never(self.snapshots.as_mut().map(Snapshots::changed)) => {
-                    self.reload().await;
-                }
+                _ = self.plan.requests.requested.changed(), if next_scan.is_some() => return,
+                () = context.filter.stood_down.notified(), if !is_due => {}
+                _ = self.plan.ticks.next(), if !is_due && !self.ticked => self.ticked = true,
+                Some(()) = OptionFuture::from(changed) => self.reload().await,
             }
         }
     }
 
     async fn reload(&mut self) {
-        let Some(snapshots) = &mut self.snapshots else { return };
-        if let Some(built) = snapshots.reload().await.filter(|_| self.is_usable()) {
+        let Some(snapshots) = &mut self.plan.snapshots else { return };
+        if let Some(built) = snapshots.reload(self.context).await.filter(|_| self.is_usable()) {
             self.schedule_after(built);
         }
     }
 
     async fn rebuild(&mut self) {
-        let Some(waiters) = self.filter.rebuilds.take_requests() else { return };
-        self.ticked |= self.ticks.next().now_or_never().is_some();
-        let peers = &self.context.peers;
-        let rebuilt = self.scan_and_save();
-        let result = match peers {
-            Some(peers) => tokio::select! {
-                result = rebuilt => result,
-                never = peers.keep_turn() => match never {},
-            },
-            None => rebuilt.await,
+        let (context, last_request) =
+            (self.context, *self.plan.requests.requested.borrow_and_update());
+        self.ticked |= self.plan.ticks.next().now_or_never().is_some();
+        let turn = OptionFuture::from(context.peers.as_ref().map(|peers| peers.keep_turn()));
+        let result = tokio::select! {
+            result = self.scan_and_save() => result,
+            Some(never) = turn => match never {},
         };
-        waiters.send_replace(Some(result));
-        end_turn(self.context).await;
+        self.plan.requests.served.send_modify(|served| *served = (last_request, result));
+        context.end_turn().await;
     }
 
     async fn scan_and_save(&mut self) -> Result<(), RebuildError> {
-        let scanned = self.scanner.as_mut().ok_or(RebuildError::NoSource)?.rebuild().await;
-        lock(&self.filter.rebuilds.history).rebuild_error = scanned.clone().err();
+        let scanner = self.plan.scanner.as_mut().ok_or(RebuildError::NoSource)?;
+        let (scanned, filter) = (scanner.rebuild(self.context).await, &self.context.filter);
+        lock(&filter.history).rebuild_error = scanned.as_ref().err().map(ToString::to_string);
         if let Err(error) = scanned {
-            self.filter.env.counters.event(Event::RebuildFailed);
-            if matches!(error, RebuildError::FeedUnreachable) {
-                // Storage was not asked, so there is nothing to spare by waiting longer.
-                self.retry = None;
-            }
+            filter.env.counters.event(Event::RebuildFailed);
+            // Storage was not asked, so there is nothing to spare by waiting longer.
+            self.back_off.take_if(|_| matches!(error, RebuildError::FeedUnreachable));
             let retry_in = self.back_off();
             tracing::warn!(%error, ?retry_in, "the filter was not rebuilt");
             return Err(error);
@@ -183,44 +143,20 @@ impl<'a> Rebuilder<'a> {
             );
         }
         // A full disk is no reason to scan again, so a failed save is only reported.
-        match &self.snapshots {
-            Some(snapshots) => snapshots.save().await.map_err(RebuildError::Snapshot),
-            None => Ok(()),
-        }
+        let Some(snapshots) = &self.plan.snapshots else { return Ok(()) };
+        snapshots.save(self.context).await.map_err(RebuildError::Snapshot)
     }
 
     fn schedule_after(&mut self, built: SystemTime) {
-        let due_in = self.schedule.due_in(built, SystemTime::now());
-        self.scheduled = due_in.map(|wait| self.filter.env.clock.now().plus(wait));
-        self.retry = None;
+        self.due = self.context.now().plus(self.plan.schedule.due_in(built, SystemTime::now()));
+        self.back_off = None;
     }
 
     /// Puts the next scan off, for longer each time, and returns by how much.
     fn back_off(&mut self) -> Duration {
-        let back_off = self.retry.map_or(FIRST_RETRY, |last| (last.back_off * 2).min(LAST_RETRY));
+        let back_off = self.back_off.map_or(FIRST_RETRY, |last| (last * 2).min(LAST_RETRY));
         let wait = back_off.mul_f64(1.0 - fastrand::f64() / 4.0);
-        self.retry = Some(Retry { at: self.filter.env.clock.now().plus(wait), back_off });
+        (self.due, self.back_off) = (self.context.now().plus(wait), Some(back_off));
         wait
-    }
-}
-
-/// Waits for `time`, and then until no peer is scanning.
-async fn turn_after(context: &Context, time: Moment) {
-    sleep(time.since(context.filter.env.clock.now())).await;
-    or_at_once(context.peers.as_ref().map(|peers| peers.wait_for_turn())).await;
-}
-
-async fn end_turn(context: &Context) {
-    or_at_once(context.peers.as_ref().map(|peers| peers.end_turn())).await;
-}
-
-async fn or_at_once(step: Option<impl Future<Output = ()>>) {
-    OptionFuture::from(step).await;
-}
-
-async fn or_never(event: Option<impl Future<Output = ()>>) {
-    match event {
-        Some(event) => event.await,
-        None => pending().await,
     }
 }

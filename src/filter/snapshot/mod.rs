@@ -1,13 +1,20 @@
 //! A filter as a file. `docs/formats.md` describes the layout.
 
+mod summing;
+
 use std::fs::File;
 use std::io::{self, BufReader, BufWriter, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use super::set::{KeySet, SetKind};
-use super::wire::{Summing, malformed, read_array, read_bytes, read_u64, write_bytes, write_u64};
+use crc32fast::Hasher;
+
+use self::summing::Summing;
+use super::set::SetKind;
+use super::state::{Loaded, ScanStart};
+use super::wire::{malformed, read_array, read_bytes, read_u64, write_bytes, write_u64};
+use crate::clock::Moment;
 use crate::error::SnapshotError;
 
 const MAGIC: &[u8; 8] = b"MISSGRD\n";
@@ -22,29 +29,14 @@ pub(crate) fn lies_ahead(time: SystemTime) -> bool {
     time.duration_since(SystemTime::now()).is_ok_and(|ahead| ahead > MAX_CLOCK_SKEW)
 }
 
-/// What a set cannot say of itself.
-#[derive(Clone, Debug)]
-pub(crate) struct ScanInfo {
-    pub(crate) scan_started: SystemTime,
-    pub(crate) keys: u64,
-    /// Where the change feed stood when the scan began.
-    pub(crate) position: Option<String>,
-}
-
-/// Tells a file from the one before it. Time and length alone may be the same for both.
-#[derive(PartialEq)]
-pub(crate) struct FileVersion {
-    modified: SystemTime,
-    len: u64,
-    preamble: Vec<u8>,
-}
-
-type Restored = (Box<dyn KeySet>, ScanInfo);
+/// Tells a file from the one before it: its time, its length and its preamble. Time and length
+/// alone may be the same for both.
+pub(super) type FileVersion = (SystemTime, u64, Vec<u8>);
 
 #[derive(Clone)]
 pub(crate) struct SnapshotFile {
     pub(crate) path: PathBuf,
-    pub(crate) keyspace: String,
+    pub(crate) keyspace: Arc<str>,
     pub(crate) key_kind: String,
     pub(crate) set_kind: Arc<dyn SetKind>,
 }
@@ -59,25 +51,30 @@ impl SnapshotFile {
     }
 
     /// Readers see the old file or the new one, never a part.
-    pub(crate) fn save(&self, set: &dyn KeySet, scan_info: &ScanInfo) -> Result<(), SnapshotError> {
+    pub(super) fn save(
+        &self,
+        Loaded { set, keys, start, .. }: &Loaded,
+    ) -> Result<(), SnapshotError> {
         let folder = self.path.parent().filter(|folder| !folder.as_os_str().is_empty());
         // Readable by its owner only, as the seed in it must stay secret.
         let mut temporary = tempfile::NamedTempFile::new_in(folder.unwrap_or(Path::new(".")))?;
         let file = temporary.as_file_mut();
         file.write_all(&[0; PREAMBLE])?;
 
-        let mut body = BufWriter::new(Summing::new(&mut *file));
+        let mut sum = Hasher::new();
+        let mut body = BufWriter::new(Summing(&mut *file, &mut sum));
         for (_, text) in self.identity() {
             write_bytes(&mut body, text.as_bytes())?;
         }
-        let started = scan_info.scan_started.duration_since(UNIX_EPOCH).unwrap_or_default();
+        let started = start.time.duration_since(UNIX_EPOCH).unwrap_or_default();
         write_u64(&mut body, started.as_nanos() as u64)?;
-        write_u64(&mut body, scan_info.keys)?;
+        write_u64(&mut body, *keys)?;
         // A field that readers skip.
         write_bytes(&mut body, b"")?;
-        write_bytes(&mut body, scan_info.position.as_deref().unwrap_or_default().as_bytes())?;
+        write_bytes(&mut body, start.position.as_deref().unwrap_or_default().as_bytes())?;
         set.write_to(&mut body)?;
-        let Summing { len, sum, .. } = body.into_inner().map_err(io::IntoInnerError::into_error)?;
+        body.into_inner().map_err(io::IntoInnerError::into_error)?;
+        let len = file.stream_position()? - PREAMBLE as u64;
 
         let mut preamble =
             [MAGIC, &VERSION.to_le_bytes()[..], &len.to_le_bytes(), &sum.finalize().to_le_bytes()]
@@ -90,34 +87,36 @@ impl SnapshotFile {
         Ok(())
     }
 
-    pub(crate) fn file_version(&self) -> io::Result<FileVersion> {
+    pub(super) fn file_version(&self) -> io::Result<FileVersion> {
         let mut file = File::open(&self.path)?;
         let (metadata, preamble) = (file.metadata()?, read_preamble(&mut file)?);
-        Ok(FileVersion { modified: metadata.modified()?, len: metadata.len(), preamble })
+        Ok((metadata.modified()?, metadata.len(), preamble))
     }
 
-    /// Loads the file, unless `wanted` turns it down.
-    pub(crate) fn load(
+    /// Loads the file if its scan began after `newest`. The set ends no stand-down yet.
+    pub(super) fn load(
         &self,
-        wanted: impl FnOnce(&ScanInfo) -> bool,
-    ) -> Result<Option<Restored>, SnapshotError> {
+        newest: Option<SystemTime>,
+        now: (Moment, SystemTime),
+    ) -> Result<Option<Loaded>, SnapshotError> {
         let mut file = BufReader::with_capacity(1 << 16, File::open(&self.path)?);
         let (len, sum) = verify(&mut file)?;
         file.seek(SeekFrom::Start(PREAMBLE as u64))?;
-        let mut body = Summing::new(file).take(len);
+        let mut sum_as_read = Hasher::new();
+        let mut body = Summing(file, &mut sum_as_read).take(len);
         let unreadable = |error: io::Error| match error.raw_os_error() {
             Some(_) => error.into(),
             None => SnapshotError::Malformed(error.to_string()),
         };
 
         for (what, expected) in self.identity() {
-            let found = read_text(&mut body).map_err(unreadable)?.unwrap_or_default();
+            let found = read_text(&mut body).map_err(unreadable)?;
             if found != expected {
                 return Err(SnapshotError::Mismatch { what, expected: expected.into(), found });
             }
         }
-        let scan_info = read_scan_info(&mut body).map_err(unreadable)?;
-        if !wanted(&scan_info) {
+        let (start, keys) = read_scan(&mut body, now).map_err(unreadable)?;
+        if Some(start.time) <= newest {
             return Ok(None);
         }
         let set_len = body.limit();
@@ -126,10 +125,10 @@ impl SnapshotFile {
             return Err(unreadable(malformed("bytes follow the set")));
         }
         // `cp` overwrites in place, so what was read need not be what was verified.
-        if body.into_inner().sum.finalize() != sum {
+        if sum_as_read.finalize() != sum {
             return Err(SnapshotError::Checksum);
         }
-        Ok(Some((set, scan_info)))
+        Ok(Some(Loaded { bytes: set.bytes(), set, keys, sample: Vec::new(), start }))
     }
 }
 
@@ -158,29 +157,30 @@ fn verify(file: &mut dyn Read) -> Result<(u64, u32), SnapshotError> {
         return Err(SnapshotError::Version(version));
     }
     let (len, sum) = (read_u64(fields)?, u32::from_le_bytes(read_array(fields)?));
-    let mut body = Summing::new(io::sink());
-    io::copy(file, &mut body)?;
-    if body.len < len {
+    let mut found_sum = Hasher::new();
+    let found_len = io::copy(file, &mut Summing(io::sink(), &mut found_sum))?;
+    if found_len < len {
         return Err(SnapshotError::Truncated);
     }
-    if body.len > len || body.sum.finalize() != sum {
+    if found_len > len || found_sum.finalize() != sum {
         return Err(SnapshotError::Checksum);
     }
     Ok((len, sum))
 }
 
-fn read_text(body: &mut dyn Read) -> io::Result<Option<String>> {
-    let text =
-        String::from_utf8(read_bytes(body, MAX_TEXT)?).map_err(|_| malformed("not UTF-8"))?;
-    Ok(Some(text).filter(|text| !text.is_empty()))
+fn read_text(body: &mut dyn Read) -> io::Result<String> {
+    String::from_utf8(read_bytes(body, MAX_TEXT)?).map_err(|_| malformed("not UTF-8"))
 }
 
-fn read_scan_info(body: &mut dyn Read) -> io::Result<ScanInfo> {
-    let scan_started = UNIX_EPOCH + Duration::from_nanos(read_u64(body)?);
+/// How the scan began, and how many keys it found.
+fn read_scan(body: &mut dyn Read, now: (Moment, SystemTime)) -> io::Result<(ScanStart, u64)> {
+    let time = UNIX_EPOCH + Duration::from_nanos(read_u64(body)?);
     // It would never grow old, and would displace newer filters.
-    if lies_ahead(scan_started) {
+    if lies_ahead(time) {
         return Err(malformed("it is dated in the future; check the clocks"));
     }
+    let moment = now.0.minus(now.1.duration_since(time).unwrap_or_default());
     let (keys, _skipped) = (read_u64(body)?, read_text(body)?);
-    Ok(ScanInfo { scan_started, keys, position: read_text(body)? })
+    let position = Some(read_text(body)?).filter(|position| !position.is_empty());
+    Ok((ScanStart { moment, time, position, stand_downs: None }, keys))
 }
