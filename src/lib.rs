@@ -110,6 +110,8 @@
 
 // Each group imports only from the groups below it.
 mod lookups;
+#[cfg(any(feature = "postgres", feature = "mysql", feature = "sqlite"))]
+pub mod table;
 
 mod middleware;
 

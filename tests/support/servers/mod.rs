@@ -2,12 +2,16 @@
 
 #![allow(dead_code, unused_imports, reason = "each test program uses a part")]
 
+mod mysql;
+mod pgbouncer;
 mod postgres;
 mod process;
 mod proxy;
 #[cfg(feature = "redis")]
 mod redis;
 
+pub use self::mysql::MySql;
+pub use self::pgbouncer::PgBouncer;
 pub use self::postgres::Postgres;
 pub use self::process::signal;
 pub use self::proxy::{Proxy, Traffic};

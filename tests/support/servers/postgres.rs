@@ -1,16 +1,11 @@
 use std::fs;
-use std::os::unix::fs::{MetadataExt, chown};
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
 use std::sync::atomic::Ordering::SeqCst;
 
 use tempfile::TempDir;
 
-use super::process::{Port, launch, signal};
-
-/// PostgreSQL refuses to run as root.
-const NOBODY: u32 = 65534;
+use super::process::{Port, launch, output_of, signal, unprivileged, unprivileged_dir};
 
 /// A new PostgreSQL cluster. Dropping it stops it.
 pub struct Postgres {
@@ -24,22 +19,11 @@ fn program(name: &str, dir: &Path) -> Command {
     let versions = fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten();
     let installed = versions.map(|version| version.path().join("bin"));
     let bin = installed.filter(|bin| bin.join("initdb").exists()).max();
-    let mut command = Command::new(bin.unwrap_or_else(PathBuf::new).join(name));
-    if dir.metadata().unwrap().uid() == NOBODY {
-        command.uid(NOBODY).gid(NOBODY);
-    }
-    command.current_dir(dir).env("LC_ALL", "C");
-    command
-}
-
-fn output_of(command: &mut Command) -> String {
-    let output = command.output().unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
-    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
-    String::from_utf8(output.stdout).unwrap().trim().into()
+    unprivileged(bin.unwrap_or_else(PathBuf::new).join(name), dir)
 }
 
 fn run(dir: &Path) -> (Child, u16) {
-    launch(&dir.join("log"), "ready to accept connections", |port| {
+    launch(&dir.join("log"), "ready to accept", |port| {
         let mut command = program("postgres", dir);
         command.args(["-D", "data", "-F", "-h", "127.0.0.1", "-k", "", "-p", &port.to_string()]);
         command.args(["-c", "shared_preload_libraries=pg_stat_statements"]);
@@ -49,12 +33,18 @@ fn run(dir: &Path) -> (Child, u16) {
 
 impl Postgres {
     pub fn start() -> Self {
-        let dir = tempfile::tempdir().unwrap();
-        if dir.path().metadata().unwrap().uid() == 0 {
-            chown(&dir, Some(NOBODY), Some(NOBODY)).unwrap();
-        }
+        let dir = unprivileged_dir();
         let settings = ["-D", "data", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-sync"];
         output_of(program("initdb", dir.path()).args(settings));
+        let (process, port) = run(dir.path());
+        Self { port: Port::new(port.into()), process, dir }
+    }
+
+    /// A streaming replica of this server. It returns once that takes queries.
+    pub fn standby(&self) -> Self {
+        let dir = unprivileged_dir();
+        let settings = ["-D", "data", "-R", "-c", "fast", "--no-sync", "-d", &self.url()];
+        output_of(program("pg_basebackup", dir.path()).args(settings));
         let (process, port) = run(dir.path());
         Self { port: Port::new(port.into()), process, dir }
     }

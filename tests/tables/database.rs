@@ -1,0 +1,178 @@
+//! One database of any of the three kinds, so that a test is written once.
+
+use std::fmt::Debug;
+use std::time::Duration;
+
+use sqlx::{AssertSqlSafe, MySqlPool, PgPool, Row, SqlitePool, raw_sql};
+use tempfile::TempDir;
+use tower_miss_guard::table::{TableError, TableKey};
+use tower_miss_guard::{Key, Keyspace, KeyspaceBuilder};
+
+use crate::servers;
+use crate::support::until;
+
+/// Makes a test of an `async fn(Db)` for each database that is named.
+macro_rules! test_on {
+    ($test:ident: $($database:ident),*) => {
+        mod $test {
+            $(test_on!(@one $test $database);)*
+        }
+    };
+    (@one $test:ident sqlite) => {
+        #[tokio::test]
+        async fn sqlite() {
+            super::$test(crate::database::Db::sqlite().await).await;
+        }
+    };
+    (@one $test:ident $database:ident) => {
+        #[tokio::test]
+        #[ignore = "needs a database server; run scripts/test"]
+        async fn $database() {
+            super::$test(crate::database::Db::$database().await).await;
+        }
+    };
+}
+
+/// Evaluates `$body` with whichever pool the database has.
+macro_rules! with_pool {
+    ($db:expr, $pool:ident => $body:expr) => {
+        match &$db {
+            $crate::database::Db::Postgres($pool, _) => $body,
+            $crate::database::Db::MySql($pool, _) => $body,
+            $crate::database::Db::Sqlite($pool, _) => $body,
+        }
+    };
+}
+
+pub enum Db {
+    Postgres(PgPool, servers::Postgres),
+    MySql(MySqlPool, servers::MySql),
+    Sqlite(SqlitePool, TempDir),
+}
+
+impl Db {
+    pub async fn postgres() -> Self {
+        let server = servers::Postgres::start();
+        Self::Postgres(PgPool::connect(&server.url()).await.unwrap(), server)
+    }
+
+    pub async fn mysql() -> Self {
+        Self::mysql_on(servers::MySql::start()).await
+    }
+
+    pub async fn mysql_on(server: servers::MySql) -> Self {
+        let root = MySqlPool::connect(&server.url()).await.unwrap();
+        raw_sql("CREATE DATABASE app").execute(&root).await.unwrap();
+        root.close().await;
+        Self::MySql(MySqlPool::connect(&format!("{}/app", server.url())).await.unwrap(), server)
+    }
+
+    /// With a rollback journal, where a reader blocks writers.
+    pub async fn sqlite() -> Self {
+        let dir = tempfile::tempdir().unwrap();
+        let url = format!("sqlite:{}/app.db?mode=rwc", dir.path().display());
+        Self::Sqlite(SqlitePool::connect(&url).await.unwrap(), dir)
+    }
+
+    pub fn url(&self) -> String {
+        match self {
+            Self::Postgres(_, server) => server.url(),
+            Self::MySql(_, server) => format!("{}/app", server.url()),
+            Self::Sqlite(_, dir) => format!("sqlite:{}/app.db", dir.path().display()),
+        }
+    }
+
+    /// The one for this database.
+    pub fn pick<T>(&self, postgres: T, mysql: T, sqlite: T) -> T {
+        match self {
+            Self::Postgres(..) => postgres,
+            Self::MySql(..) => mysql,
+            Self::Sqlite(..) => sqlite,
+        }
+    }
+
+    pub async fn run(&self, sql: &str) {
+        let ran =
+            with_pool!(self, pool => raw_sql(AssertSqlSafe(sql)).execute(pool).await.map(drop));
+        ran.unwrap_or_else(|error| panic!("{sql}: {error}"));
+    }
+
+    /// The last value of the first row.
+    pub async fn number(&self, sql: &str) -> u64 {
+        let text: String = with_pool!(self, pool => {
+            let row = raw_sql(AssertSqlSafe(sql)).fetch_one(pool).await.unwrap();
+            row.get_unchecked(row.len() - 1)
+        });
+        text.parse().unwrap()
+    }
+
+    /// A table with a column `i`, from 1 to `count`, for after `FROM`.
+    pub fn series(&self, count: u64) -> String {
+        let digits = (0..10).map(|digit| format!("SELECT {digit} d")).collect::<Vec<_>>();
+        let places = 0..(count - 1).ilog10() + 1;
+        let sum = places.clone().map(|place| format!("p{place}.d * {}", 10_u64.pow(place)));
+        let tables = places.map(|place| format!("({}) p{place}", digits.join(" UNION ALL ")));
+        let (sum, tables) =
+            (sum.collect::<Vec<_>>().join(" + "), tables.collect::<Vec<_>>().join(", "));
+        format!("(SELECT 1 + {sum} AS i FROM {tables} WHERE {sum} < {count}) series")
+    }
+
+    /// Creates `users`, with the ids from 1 to `count`.
+    pub async fn create_users(&self, count: u64) {
+        let id = self.pick("bigint", "bigint", "integer");
+        self.run(&format!("CREATE TABLE users (id {id} PRIMARY KEY)")).await;
+        self.run(&format!("INSERT INTO users SELECT i FROM {} ORDER BY i", self.series(count)))
+            .await;
+    }
+
+    pub async fn builder<K: TableKey>(
+        &self,
+        table: &str,
+        columns: K::Columns<'_>,
+    ) -> Result<KeyspaceBuilder<K>, TableError> {
+        with_pool!(self, pool => Keyspace::for_table(pool, table, columns).await)
+    }
+
+    pub async fn keyspace<K: TableKey>(&self, table: &str, columns: K::Columns<'_>) -> Keyspace<K> {
+        let builder = self.builder(table, columns).await;
+        scanned(builder.unwrap_or_else(|error| panic!("{table}: {error}"))).await
+    }
+}
+
+/// Starts a keyspace and waits for its scan. Its filter has next to no false positives, and a busy
+/// machine does not make its query time out, so its answers are exact.
+pub async fn scanned<K: Key>(builder: KeyspaceBuilder<K>) -> Keyspace<K> {
+    let builder = builder.max_wait(Duration::from_secs(30));
+    ready(builder.adjust_filter(|filter| filter.false_positive_rate(1e-9)).start().unwrap()).await
+}
+
+pub async fn ready<K: Key>(keyspace: Keyspace<K>) -> Keyspace<K> {
+    until("the scan has ended", async || {
+        assert_eq!(keyspace.report().filter.unwrap().rebuild_error, None);
+        keyspace.is_ready()
+    })
+    .await;
+    keyspace
+}
+
+pub fn scanned_keys<K: Key>(keyspace: &Keyspace<K>) -> u64 {
+    keyspace.report().filter.unwrap().keys
+}
+
+pub fn last_error<K: Key>(keyspace: &Keyspace<K>) -> Option<String> {
+    keyspace.report().confirm.unwrap().last_error
+}
+
+/// Asks for all the keys at once, and expects the first kind to be served and the second not.
+pub async fn assert_finds<K>(keyspace: &Keyspace<K>, existing: &[K], missing: &[K])
+where
+    K: Key + Clone + Debug + PartialEq,
+{
+    let found = keyspace.existing(missing.iter().chain(existing).cloned()).await;
+    assert_eq!(last_error(keyspace), None, "in {}", keyspace.report().keyspace);
+    assert_eq!(found, existing, "in {}", keyspace.report().keyspace);
+}
+
+pub fn strings<const N: usize>(texts: [&str; N]) -> [String; N] {
+    texts.map(String::from)
+}

@@ -1,0 +1,12 @@
+//! `Keyspace::for_table` on real servers. Set `TEST_MYSQLD` to test MySQL in place of MariaDB.
+
+#[path = "../support/servers/mod.rs"]
+mod servers;
+#[path = "../support/mod.rs"]
+mod support;
+
+#[macro_use]
+mod database;
+
+mod columns;
+mod names;
