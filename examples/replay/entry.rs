@@ -10,6 +10,9 @@ use tower_miss_guard::http::UrlPath;
 const NOT_IN_A_URI: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>').add(b'`');
 const NOT_IN_A_SEGMENT: &AsciiSet = &NOT_IN_A_URI.add(b'/').add(b'?').add(b'#');
 
+/// What nginx and Traefik log when the client hangs up before the answer. Caddy logs 0.
+const HUNG_UP: u16 = 499;
+
 /// What a line says, before it is checked.
 pub struct Fields<'a> {
     pub time: Timestamp,
@@ -63,6 +66,7 @@ impl Entry {
             Some((name, HeaderValue::try_from(value.to_string()).ok()?))
         };
         let headers = [(REFERER, referer), (USER_AGENT, user_agent)];
+        let status = if status == 0 { HUNG_UP } else { status };
         Ok(Self {
             time,
             method: method.parse().map_err(|_| Unreadable::Request)?,
@@ -76,6 +80,10 @@ impl Entry {
 
     pub fn path(&self) -> UrlPath {
         UrlPath::new(self.target.path())
+    }
+
+    pub fn was_answered(&self) -> bool {
+        self.status != HUNG_UP
     }
 
     pub fn succeeded(&self) -> bool {

@@ -1,5 +1,6 @@
 //! Reads a log's entries, a line at a time.
 
+use std::collections::VecDeque;
 use std::io::{self, BufRead, BufReader, Read};
 
 use crate::entry::{Entry, Unreadable};
@@ -8,6 +9,7 @@ use crate::source::Source;
 
 const MAX_LINE_BYTES: usize = 128 * 1024;
 const SHOWN_BYTES: usize = 100;
+const READ_AHEAD: usize = 100;
 
 #[derive(Default)]
 pub struct Skipped {
@@ -21,6 +23,7 @@ pub struct Log<'a> {
     line: Vec<u8>,
     line_number: u64,
     skipped: Skipped,
+    upcoming: VecDeque<Entry>,
 }
 
 impl<'a> Log<'a> {
@@ -30,22 +33,28 @@ impl<'a> Log<'a> {
             line: Vec::new(),
             line_number: 0,
             skipped: Skipped::default(),
+            upcoming: VecDeque::new(),
         })
     }
 
     pub fn next_entry(&mut self) -> io::Result<Option<Entry>> {
-        while self.read_line()? {
+        while self.upcoming.len() <= READ_AHEAD && self.read_line()? {
             self.line_number += 1;
             if self.line.len() > MAX_LINE_BYTES {
                 self.skip(Unreadable::TooLong);
             } else if !self.line.trim_ascii().is_empty() {
                 match formats::parse(&String::from_utf8_lossy(&self.line)) {
-                    Ok(entry) => return Ok(Some(entry)),
+                    Ok(entry) => self.upcoming.push_back(entry),
                     Err(fault) => self.skip(fault),
                 }
             }
         }
-        Ok(None)
+        Ok(self.upcoming.pop_front())
+    }
+
+    /// The first few entries after the last one that was returned.
+    pub fn upcoming(&self) -> &VecDeque<Entry> {
+        &self.upcoming
     }
 
     /// Reads through LF, CRLF or CR, and keeps only the start of a line that is too long.

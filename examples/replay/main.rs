@@ -98,12 +98,16 @@ async fn replay(args: &Args) -> Result<Summary, BoxError> {
     let ttl = args.ttl.map(Duration::from_secs);
     let mut setups = Setups::start(&survey.existing, ttl)?;
     let (mut log, mut clock) = (Log::read(&mut source)?, LogClock::default());
-    let mut blanket_redirects = 0;
+    let (mut blanket_redirects, mut unanswered) = (0, 0);
     // The URLs that have been missing, and whether they still are. Only those whose path ever
     // succeeds are kept.
     let mut is_missing = HashMap::new();
     while let Some(entry) = log.next_entry()? {
-        clock.read(entry.time);
+        clock.read(entry.time, log.upcoming());
+        if !entry.was_answered() {
+            unanswered += 1;
+            continue;
+        }
         if survey.is_blanket_redirect(&entry) {
             blanket_redirects += 1;
             continue;
@@ -120,5 +124,12 @@ async fn replay(args: &Args) -> Result<Summary, BoxError> {
             is_missing.insert(entry.target, true);
         }
     }
-    Ok(Summary { survey, blanket_redirects, clock_restarts: clock.restarts, ttl, setups })
+    Ok(Summary {
+        survey,
+        blanket_redirects,
+        unanswered,
+        clock_restarts: clock.restarts,
+        ttl,
+        setups,
+    })
 }

@@ -13,6 +13,7 @@ const SHOWN_PATHS: usize = 5;
 pub struct Summary {
     pub survey: Survey,
     pub blanket_redirects: u64,
+    pub unanswered: u64,
     pub clock_restarts: u64,
     pub ttl: Option<Duration>,
     pub setups: Setups,
@@ -92,6 +93,7 @@ impl Summary {
                 "Redirects for paths that also get 404, taken as made in front of the guards",
                 self.blanket_redirects,
             ),
+            ("Requests whose client left before the answer, not replayed", self.unanswered),
             ("Jumps back in time, each taken as the start of another log", self.clock_restarts),
         ];
         notes

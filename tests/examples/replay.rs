@@ -318,9 +318,86 @@ fn json_times_are_read_as_seconds_or_with_their_offset() {
             assert_eq!(rows(&format!("{first}{next}"), MINUTE)[2].0, queries, "{next}");
         }
     }
-    for unclear in [json!(1_772_359_200_500.0), json!("2026/03/01 10:00:00")] {
-        assert!(refusal(replay(caddy(unclear, "a.test", 0), &[])).contains("expected a time"));
+    let no_offset = caddy(json!("2026/03/01 10:00:00"), "a.test", 0);
+    assert!(refusal(replay(no_offset, &[])).contains("expected a time"));
+}
+
+#[test]
+#[ignore = "needs cargo to build the example; run scripts/test"]
+fn a_time_may_be_in_milliseconds_or_finer() {
+    for per_second in [1_000, 1_000_000, 1_000_000_000_u64] {
+        let times = [0, 50, 70, 120].map(|second| (1_772_359_200 + second) * per_second + 1);
+        let in_json = times.map(|time| caddy(json!(time), "a.test", 0));
+        let in_common = times.map(|time| format!("- - - [{time}] \"GET /gone\" 404 -\n"));
+        for lines in [in_json, in_common] {
+            assert_eq!(rows(&lines.concat(), MINUTE)[2].0, 2, "{lines:?}");
+        }
     }
+    assert_eq!(figures(SAMPLES[0].replace(" +0", ".250 +0")), figures(SAMPLES[0]));
+}
+
+#[test]
+#[ignore = "needs cargo to build the example; run scripts/test"]
+fn a_number_may_have_a_point_or_quotes() {
+    let line = caddy(json!(0), "a.test", 0);
+    for status in ["404.0", "\"404\""] {
+        assert_eq!(figures(line.replace("404", status)), figures(&line), "{status}");
+    }
+    assert!(refusal(replay(line.replace("404", "404.5"), &[])).contains("a whole number"));
+}
+
+#[test]
+#[ignore = "needs cargo to build the example; run scripts/test"]
+fn long_requests_that_bear_their_start_times_do_not_start_a_new_log() {
+    let miss = |second| (second, "GET /gone", 404);
+    let long = |second| (second, "GET /film", 200);
+    let one_log = log([miss(3600), long(0), long(900), miss(3601), miss(3602), long(7)]);
+    assert_eq!(rows(&one_log, MINUTE)[2].0, 1);
+    assert_eq!(figures(&one_log).1, "");
+
+    let joined = log([miss(0), miss(1800), miss(3600)]).repeat(2);
+    assert_eq!(rows(&joined, MINUTE)[2].0, 6);
+    assert!(figures(&joined).1.contains("the start of another log: 1"));
+    let busy = log([miss(3600)].into_iter().chain((0..200).map(long)).chain([miss(3601)]));
+    assert_eq!(rows(&busy, MINUTE)[2].0, 2);
+}
+
+#[test]
+#[ignore = "needs cargo to build the example; run scripts/test"]
+fn traefiks_requests_count_from_their_end_however_many_are_long() {
+    let miss = traefik("StartUTC", "2026-03-01T10:00:00Z", "a.test", 0);
+    let an_hour = miss.replace("T10", "T09").replace('{', r#"{"Duration":3600000000000,"#);
+    let log = format!("{miss}{}{miss}", an_hour.replace("404", "101").repeat(200));
+    assert_eq!(figures(&log).1, "");
+}
+
+#[test]
+#[ignore = "needs cargo to build the example; run scripts/test"]
+fn a_request_that_got_no_answer_is_read_and_is_no_error() {
+    let log = include_str!("../fixtures/logs/caddy-hang-ups.jsonl");
+    let expected = json!({
+        "requests": 3, "empty_without": 1, "empty_with": 0, "wrong_not_found": 0, "skipped_lines": 0,
+    });
+    let note = "note: Requests whose client left before the answer, not replayed: 2\n";
+    for log in [log, &log.replace(": 0}", ": 499}")] {
+        assert_eq!(figures(log), (expected.clone(), note.into()));
+    }
+}
+
+#[test]
+#[ignore = "needs cargo to build the example; run scripts/test"]
+fn the_service_name_that_docker_compose_puts_first_is_passed_over() {
+    let log = include_str!("../fixtures/logs/caddy-compose.log");
+    let expected = json!({
+        "requests": 2, "empty_without": 1, "empty_with": 0, "wrong_not_found": 0, "skipped_lines": 0,
+    });
+    for log in [log, &log.replace("| ", "| 2023-11-14T22:13:20.500000000Z ")] {
+        assert_eq!(figures(log), (expected.clone(), String::new()));
+    }
+
+    let hosts = include_str!("../fixtures/logs/two-hosts.log");
+    let prefixed: String = hosts.lines().map(|line| format!("web-1  | {line}\n")).collect();
+    assert_eq!(rows(&prefixed, MINUTE), rows(hosts, MINUTE));
 }
 
 #[test]

@@ -4,6 +4,7 @@ use std::net::IpAddr;
 
 use jiff::Timestamp;
 
+use super::time::since_1970;
 use crate::entry::{Entry, Fields, Unreadable};
 
 pub fn parse(line: &str) -> Result<Entry, Unreadable> {
@@ -11,14 +12,18 @@ pub fn parse(line: &str) -> Result<Entry, Unreadable> {
     let (before, time) = before.rsplit_once('[').ok_or(Unreadable::Layout)?;
     let (request, status, size) = request_status_and_size(rest).ok_or(Unreadable::Layout)?;
     let after_request = &rest[request.len() + 1..];
-    let time = Timestamp::strptime("%d/%b/%Y:%H:%M:%S %z", time)
-        .map_err(|_| Unreadable::Time("[01/Aug/1995:02:00:00 -0400]"))?;
+    let time = timestamp(time).ok_or(Unreadable::Time("[01/Aug/1995:02:00:00 -0400]"))?;
     let (method, rest) = request.split_once(' ').ok_or(Unreadable::Request)?;
     // HTTP/0.9 names no version.
     let target = rest.rsplit_once(" HTTP/").map_or(rest, |(target, _)| target).trim();
     let (host, mut quoted) = (virtual_host(before), quoted_fields(after_request));
     let (referer, user_agent) = (quoted.next(), quoted.next());
     Entry::new(Fields { time, host, method, target, status, size, referer, user_agent })
+}
+
+fn timestamp(time: &str) -> Option<Timestamp> {
+    let usual = Timestamp::strptime("%d/%b/%Y:%H:%M:%S%.f %z", time);
+    usual.or_else(|_| time.parse()).ok().or_else(|| since_1970(time.parse().ok()?))
 }
 
 /// What stands between quotes, with its escapes left in.

@@ -1,14 +1,19 @@
 //! Caddy's and Traefik's access logs: one JSON object on each line.
 
-use jiff::{SignedDuration, Timestamp};
+use std::time::Duration;
+
+use jiff::Timestamp;
 use serde_json::Value;
 
+use super::time::since_1970;
 use crate::entry::{Entry, Fields, Unreadable};
 
 /// Where a server puts each field, as JSON pointers.
 struct Layout {
     /// The first that is there counts.
     time: &'static [&'static str],
+    /// Nanoseconds from that time to the end of the request, if the time is its start.
+    duration: Option<&'static str>,
     host: &'static str,
     method: &'static str,
     target: &'static str,
@@ -20,6 +25,7 @@ struct Layout {
 
 const CADDY: Layout = Layout {
     time: &["/ts"],
+    duration: None,
     host: "/request/host",
     method: "/request/method",
     target: "/request/uri",
@@ -31,6 +37,7 @@ const CADDY: Layout = Layout {
 
 const TRAEFIK: Layout = Layout {
     time: &["/StartUTC", "/StartLocal"],
+    duration: Some("/Duration"),
     host: "/RequestHost",
     method: "/RequestMethod",
     target: "/RequestPath",
@@ -48,10 +55,13 @@ pub fn parse(line: &str) -> Result<Entry, Unreadable> {
         line.pointer(field).and_then(Value::as_str).ok_or(Unreadable::Field { kind: "text", field })
     };
     let number = |field| {
-        let number = line.pointer(field).and_then(Value::as_u64);
-        number.ok_or(Unreadable::Field { kind: "a whole number", field })
+        let number = line.pointer(field).and_then(as_number);
+        let whole = number.filter(|number| *number >= 0.0 && number.fract() == 0.0);
+        whole.map(|whole| whole as u64).ok_or(Unreadable::Field { kind: "a whole number", field })
     };
     let time = layout.time.iter().find_map(|field| line.pointer(field));
+    let took = Duration::from_nanos(layout.duration.and_then(|at| number(at).ok()).unwrap_or(0));
+    let ended = time.and_then(timestamp).and_then(|time| time.checked_add(took).ok());
     Entry::new(Fields {
         host: text(layout.host).ok(),
         referer: text(layout.referer).ok(),
@@ -61,16 +71,16 @@ pub fn parse(line: &str) -> Result<Entry, Unreadable> {
         status: number(layout.status)?.try_into().map_err(|_| Unreadable::Status)?,
         // Caddy's error log repeats a request and its status with no size, and must not count.
         size: number(layout.size)?,
-        time: time.and_then(timestamp).ok_or(Unreadable::Time("2026-03-01T10:00:00Z"))?,
+        time: ended.ok_or(Unreadable::Time("2026-03-01T10:00:00Z"))?,
     })
 }
 
-/// Seconds since 1970, or a date and time with its offset.
+/// Tools that ship logs may write 404 as `404.0` or `"404"`.
+fn as_number(value: &Value) -> Option<f64> {
+    value.as_f64().or_else(|| value.as_str()?.parse().ok())
+}
+
+/// A number, or a date and time with its offset.
 fn timestamp(time: &Value) -> Option<Timestamp> {
-    match time.as_f64() {
-        Some(seconds) => {
-            Timestamp::from_duration(SignedDuration::try_from_secs_f64(seconds).ok()?).ok()
-        }
-        None => time.as_str()?.parse().ok(),
-    }
+    as_number(time).map_or_else(|| time.as_str()?.parse().ok(), since_1970)
 }

@@ -2,6 +2,7 @@
 
 mod common;
 mod json;
+mod time;
 
 use crate::entry::{Entry, Unreadable};
 
@@ -9,6 +10,15 @@ pub const KNOWN: &str = "Common or Combined Log Format (with or without a virtua
                          Caddy's JSON and Traefik's JSON";
 
 pub fn parse(line: &str) -> Result<Entry, Unreadable> {
-    let line = line.trim_start_matches('\u{feff}').trim_ascii();
-    if line.starts_with('{') { json::parse(line) } else { common::parse(line) }
+    let line = without_service_name(line.trim_start_matches('\u{feff}')).trim_ascii();
+    // A tool that collects logs may put more before an object, such as a time.
+    let (before, object) = line.split_at(line.find('{').unwrap_or(0));
+    let is_json = line.starts_with('{') || (object.ends_with('}') && !before.contains('"'));
+    if is_json { json::parse(object) } else { common::parse(line) }
+}
+
+/// `docker compose logs` starts each line with a name and a bar, as in `web-1  | `.
+fn without_service_name(line: &str) -> &str {
+    let parts = line.split_once(" | ").filter(|(name, _)| !name.trim_end().contains([' ', '"']));
+    parts.map_or(line, |(_, rest)| rest)
 }
