@@ -1,4 +1,5 @@
-//! Checks: rejections that are sent to the inner service all the same, to see if they are right.
+//! Checks, where there is no confirm query: rejections that are sent to the inner service all the
+//! same, to see if they are right.
 //!
 //! A check that finds its record makes the key a *suspect*. The read may only have been just ahead
 //! of the key's announcement, so the rejection counts as wrong only if none follows.
@@ -34,7 +35,6 @@ pub(crate) struct Settings {
     pub(crate) one_in: u64,
     /// Whether a key that is rejected again is checked.
     pub(crate) repeats: bool,
-    pub(crate) expects_announcements: bool,
 }
 
 struct Suspect {
@@ -46,8 +46,8 @@ struct Suspect {
 }
 
 #[derive(Default)]
-struct Evidence {
-    suspects: VecDeque<Suspect>,
+struct Suspects {
+    oldest_first: VecDeque<Suspect>,
     /// For each suspect, the announcements still to come that are the check's own.
     own_announcements: HashMap<Digest, u8>,
     running_writes: BTreeSet<u64>,
@@ -59,7 +59,7 @@ pub(crate) struct Checks {
     rejected: Option<Marks>,
     in_flight: AtomicBool,
     last_check: AtomicU64,
-    evidence: Mutex<Evidence>,
+    suspects: Mutex<Suspects>,
     has_suspects: AtomicBool,
     suspected: Notify,
 }
@@ -70,7 +70,7 @@ impl Checks {
             rejected: (settings.repeats && settings.one_in > 0).then(|| Marks::new(1 << 13)),
             in_flight: AtomicBool::new(false),
             last_check: AtomicU64::new(0),
-            evidence: Mutex::default(),
+            suspects: Mutex::default(),
             has_suspects: AtomicBool::new(false),
             suspected: Notify::new(),
             settings,
@@ -106,11 +106,11 @@ impl Checks {
 
     /// `own_announcements` is how often [`hear`](Self::hear) will be called because of the check.
     pub(crate) fn suspect(&self, key: HashedKey<'_>, own_announcements: u8) {
-        let evidence = &mut *lock(&self.evidence);
-        if evidence.suspects.len() < MAX_SUSPECTS {
-            let (digest, next_write) = (key.digest, evidence.next_write);
-            *evidence.own_announcements.entry(digest).or_default() = own_announcements;
-            evidence.suspects.push_back(Suspect {
+        let suspects = &mut *lock(&self.suspects);
+        if suspects.oldest_first.len() < MAX_SUSPECTS {
+            let (digest, next_write) = (key.digest, suspects.next_write);
+            *suspects.own_announcements.entry(digest).or_default() = own_announcements;
+            suspects.oldest_first.push_back(Suspect {
                 key: key.bytes.into(),
                 digest,
                 found: Instant::now(),
@@ -125,7 +125,7 @@ impl Checks {
     #[inline]
     pub(crate) fn hear(&self, key: Digest) {
         if self.has_suspects.load(SeqCst) {
-            let own = &mut lock(&self.evidence).own_announcements;
+            let own = &mut lock(&self.suspects).own_announcements;
             if let Some(left) = own.remove(&key).and_then(|left| left.checked_sub(1)) {
                 own.insert(key, left);
             }
@@ -134,34 +134,34 @@ impl Checks {
 
     /// A write that will announce its key, however long after its commit it ends.
     pub(crate) fn write_began(self: &Arc<Self>) -> RunningWrite {
-        let evidence = &mut *lock(&self.evidence);
-        evidence.running_writes.insert(evidence.next_write);
-        evidence.next_write += 1;
-        RunningWrite(self.clone(), evidence.next_write - 1)
+        let suspects = &mut *lock(&self.suspects);
+        suspects.running_writes.insert(suspects.next_write);
+        suspects.next_write += 1;
+        RunningWrite(self.clone(), suspects.next_write - 1)
     }
 
     /// Returns the next suspect that nobody announced in time.
     pub(crate) async fn next_unannounced(&self) -> Box<[u8]> {
         loop {
-            let first =
-                lock(&self.evidence).suspects.front().map(|first| (first.found, first.next_write));
+            let first = lock(&self.suspects)
+                .oldest_first
+                .front()
+                .map(|first| (first.found, first.next_write));
             let Some((found, next_write)) = first else {
                 self.suspected.notified().await;
                 continue;
             };
-            if self.settings.expects_announcements {
-                sleep_until(found + ANNOUNCEMENT_TIME).await;
-                let is_writing =
-                    || lock(&self.evidence).running_writes.range(..next_write).next().is_some();
-                while is_writing() && found.elapsed() < WRITE_TIME {
-                    sleep(CHECK_GAP).await;
-                }
+            sleep_until(found + ANNOUNCEMENT_TIME).await;
+            let is_writing =
+                || lock(&self.suspects).running_writes.range(..next_write).next().is_some();
+            while is_writing() && found.elapsed() < WRITE_TIME {
+                sleep(CHECK_GAP).await;
             }
-            let evidence = &mut *lock(&self.evidence);
-            let suspect = evidence.suspects.pop_front();
-            self.has_suspects.store(!evidence.suspects.is_empty(), SeqCst);
+            let suspects = &mut *lock(&self.suspects);
+            let suspect = suspects.oldest_first.pop_front();
+            self.has_suspects.store(!suspects.oldest_first.is_empty(), SeqCst);
             if let Some(suspect) = suspect
-                .filter(|suspect| evidence.own_announcements.remove(&suspect.digest).is_some())
+                .filter(|suspect| suspects.own_announcements.remove(&suspect.digest).is_some())
             {
                 return suspect.key;
             }
@@ -182,6 +182,6 @@ pub(crate) struct RunningWrite(Arc<Checks>, u64);
 
 impl Drop for RunningWrite {
     fn drop(&mut self) {
-        lock(&self.0.evidence).running_writes.remove(&self.1);
+        lock(&self.0.suspects).running_writes.remove(&self.1);
     }
 }

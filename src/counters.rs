@@ -2,9 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
 
-use crate::outcome::{NotStored, Outcome, PassReason};
+use crate::outcome::{NotStored, Outcome, PassReason, WaitKind};
 use crate::sync::Striped;
+
+/// The upper ends of the buckets in which waits are counted. One more takes all longer waits.
+pub(crate) const WAIT_BUCKET_MILLIS: [u64; 11] = [1, 2, 5, 10, 25, 50, 100, 250, 1000, 2500, 5000];
+const WAIT_BUCKETS: usize = WAIT_BUCKET_MILLIS.len() + 1;
 
 pub(crate) fn share(part: u64, whole: u64) -> f64 {
     if whole == 0 { 0.0 } else { part as f64 / whole as f64 }
@@ -25,12 +30,13 @@ pub(crate) enum Event {
     ConfirmQuery,
     ConfirmKey,
     ConfirmFailed,
-    ConfirmWait,
-    ConfirmWaitMicrosecond,
+    LimitShadowed,
+    Refused,
+    /// An empty hit of a write.
+    WriteMissed,
     Learned,
     Stored,
     FlushedByWrite,
-    FlushedByOtherKeyspace,
     AnnounceFailed,
     Resynced,
 }
@@ -41,6 +47,9 @@ pub(crate) enum Counter {
     FilterPassed(PassReason),
     CachePassed(PassReason),
     NotStored(NotStored),
+    /// Waits in the bucket with this index.
+    Waits(WaitKind, usize),
+    WaitMicroseconds(WaitKind),
     Event(Event),
 }
 
@@ -48,7 +57,9 @@ impl Counter {
     const FILTER_PASSED: usize = Outcome::ALL.len();
     const CACHE_PASSED: usize = Self::FILTER_PASSED + PassReason::ALL.len();
     const NOT_STORED: usize = Self::CACHE_PASSED + PassReason::ALL.len();
-    const EVENTS: usize = Self::NOT_STORED + NotStored::ALL.len();
+    const WAITS: usize = Self::NOT_STORED + NotStored::ALL.len();
+    const WAIT_TIMES: usize = Self::WAITS + WaitKind::ALL.len() * WAIT_BUCKETS;
+    const EVENTS: usize = Self::WAIT_TIMES + WaitKind::ALL.len();
     const COUNT: usize = Self::EVENTS + Event::Resynced as usize + 1;
 
     #[inline]
@@ -58,6 +69,8 @@ impl Counter {
             Self::FilterPassed(reason) => Self::FILTER_PASSED + reason as usize,
             Self::CachePassed(reason) => Self::CACHE_PASSED + reason as usize,
             Self::NotStored(reason) => Self::NOT_STORED + reason as usize,
+            Self::Waits(kind, bucket) => Self::WAITS + kind as usize * WAIT_BUCKETS + bucket,
+            Self::WaitMicroseconds(kind) => Self::WAIT_TIMES + kind as usize,
             Self::Event(event) => Self::EVENTS + event as usize,
         }
     }
@@ -80,6 +93,14 @@ impl Totals {
 
     pub(crate) fn events(&self, event: Event) -> u64 {
         self.get(Counter::Event(event))
+    }
+
+    pub(crate) fn waits(&self, kind: WaitKind) -> u64 {
+        (0..WAIT_BUCKETS).map(|bucket| self.get(Counter::Waits(kind, bucket))).sum()
+    }
+
+    pub(crate) fn mean_wait_seconds(&self, kind: WaitKind) -> f64 {
+        share(self.get(Counter::WaitMicroseconds(kind)), self.waits(kind)) / 1e6
     }
 
     /// The counts that are not zero.
@@ -123,6 +144,13 @@ impl Counters {
     #[inline]
     pub(crate) fn event(&self, event: Event) {
         self.add(Counter::Event(event));
+    }
+
+    pub(crate) fn waited(&self, kind: WaitKind, time: Duration) {
+        let micros = time.as_micros() as u64;
+        let bucket = WAIT_BUCKET_MILLIS.partition_point(|millis| millis * 1000 < micros);
+        self.add(Counter::Waits(kind, bucket));
+        self.add_many(Counter::WaitMicroseconds(kind), micros);
     }
 
     pub(crate) fn totals(&self) -> Totals {

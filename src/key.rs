@@ -2,14 +2,13 @@
 
 use std::fmt;
 use std::marker::PhantomData;
+use std::num::NonZero;
 
 use siphasher::sip128::SipHasher13;
 use smallvec::SmallVec;
 
 /// A key whose encoding is longer than this is never rejected or remembered.
 pub const MAX_KEY_BYTES: usize = 8 * 1024;
-
-pub(crate) const SHOWN_BYTES: usize = 64;
 
 /// A value that names a record, such as an id or a slug.
 ///
@@ -93,11 +92,6 @@ pub trait Key: Send + Sync + 'static {
     note = "implement `DecodeKey` for it, to read back what its `Key::encode` writes"
 )]
 pub trait DecodeKey: Key + Sized {
-    /// Whether storage may find one record under two different keys, such as `alice` and `ALICE`.
-    /// If so, when the query finds some keys of a batch, it is called again with the rest, in case
-    /// one row stood for two of them. Set it to false for numeric ids.
-    const HAS_OTHER_SPELLINGS: bool = true;
-
     /// The key that has this encoding, if there is one.
     fn decode(bytes: &[u8]) -> Option<Self>;
 }
@@ -155,6 +149,11 @@ impl<K> EncodedKey<K> {
         key
     }
 
+    #[inline]
+    pub(crate) fn untyped(self) -> EncodedKey<()> {
+        EncodedKey { bytes: self.bytes, qualifier: self.qualifier, kind: PhantomData }
+    }
+
     /// The encoding.
     #[inline]
     pub fn as_bytes(&self) -> &[u8] {
@@ -182,6 +181,10 @@ impl Digest {
         self.0 as u64
     }
 
+    pub(crate) fn tag(self) -> Option<NonZero<u64>> {
+        NonZero::new(self.low())
+    }
+
     pub(crate) fn high(self) -> u64 {
         (self.0 >> 64) as u64
     }
@@ -192,12 +195,6 @@ impl Digest {
 pub(crate) struct HashedKey<'k> {
     pub(crate) bytes: &'k [u8],
     pub(crate) digest: Digest,
-}
-
-/// A key as logs and reports show it: cut short, with all but printable ASCII escaped.
-pub(crate) fn shown(key: &[u8], is_cut: bool) -> String {
-    let cut = if is_cut || key.len() > SHOWN_BYTES { "..." } else { "" };
-    format!("{}{cut}", key[..key.len().min(SHOWN_BYTES)].escape_ascii())
 }
 
 pub(crate) fn secret_seed() -> Result<[u8; 16], getrandom::Error> {
@@ -229,8 +226,6 @@ macro_rules! integer_keys {
         }
 
         impl DecodeKey for $int {
-            const HAS_OTHER_SPELLINGS: bool = false;
-
             fn decode(bytes: &[u8]) -> Option<Self> {
                 parse_integer(bytes)
             }
@@ -305,8 +300,6 @@ impl Key for uuid::Uuid {
 
 #[cfg(feature = "uuid")]
 impl DecodeKey for uuid::Uuid {
-    const HAS_OTHER_SPELLINGS: bool = false;
-
     fn decode(bytes: &[u8]) -> Option<Self> {
         Self::try_parse_ascii(bytes).ok()
     }
@@ -348,9 +341,6 @@ macro_rules! tuple_key {
         }
 
         impl<$first: DecodeKey, $($part: DecodeKey),*> DecodeKey for ($first, $($part),*) {
-            const HAS_OTHER_SPELLINGS: bool =
-                $first::HAS_OTHER_SPELLINGS $(|| $part::HAS_OTHER_SPELLINGS)*;
-
             fn decode(bytes: &[u8]) -> Option<Self> {
                 let mut parts = bytes.split(|&byte| byte == b'/');
                 Some((decode_part(parts.next())?, $(decode_part::<$part>(parts.next())?),*))

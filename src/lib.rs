@@ -121,19 +121,22 @@ mod checks;
 mod confirm;
 pub mod feed;
 mod filter;
+mod limit;
 mod negative;
 mod observe;
 
+mod caller;
 mod clock;
 mod counters;
 mod error;
 mod key;
+mod label;
 mod lifetime;
 pub mod lookup;
 mod marks;
 mod outcome;
+mod scope;
 mod sync;
-mod variant;
 mod wait;
 
 #[cfg(all(
@@ -153,10 +156,11 @@ pub mod report {
     pub use crate::feed::health::FeedHealth;
     pub use crate::filter::health::FilterHealth;
     pub use crate::keyspace::report::Report;
+    pub use crate::limit::health::LimitHealth;
     pub use crate::negative::health::CacheHealth;
     pub use crate::observe::advice::Advice;
     pub use crate::observe::counts::Counts;
-    pub use crate::observe::missing::{MissingKey, MissingKeys};
+    pub use crate::observe::missing::{MissSource, MissingKey, MissingKeys};
     pub use crate::observe::names::Names;
 }
 
@@ -169,6 +173,7 @@ pub mod set {
 }
 
 pub use self::bloom_guard::BloomGuardLayer;
+pub use self::caller::Caller;
 pub use self::error::{AnnounceError, BoxError, ConfigError, RebuildError, SnapshotError};
 pub use self::filter::config::Filter;
 pub use self::filter::source::{KeySink, Source};
@@ -184,10 +189,11 @@ pub use self::lookups::axum;
 pub use self::lookups::grpc;
 pub use self::lookups::{http, plain};
 pub use self::middleware::config::CloneService;
-pub use self::middleware::scope::note_cache_hit;
 pub use self::middleware::service::MissGuard;
-pub use self::middleware::{bloom_guard, hit_rate, negative_cache, protect};
+pub use self::middleware::{bloom_guard, hit_rate, miss_limit, negative_cache, protect};
+pub use self::miss_limit::MissLimitLayer;
 pub use self::negative_cache::NegativeCacheLayer;
 pub use self::observe::alarm::Alarm;
 pub use self::outcome::{AlarmState, Mode, NotStored, Outcome, PassReason};
 pub use self::protect::ProtectLayer;
+pub use self::scope::note_cache_hit;

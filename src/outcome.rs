@@ -1,6 +1,9 @@
 //! The closed vocabularies that are counted, and that name metric labels.
 
 use std::fmt;
+use std::str::FromStr;
+
+use crate::error::ConfigError;
 
 macro_rules! vocabulary {
     ($(#[$meta:meta])* $name:ident { $($(#[$doc:meta])* $variant:ident = $label:literal,)* }) => {
@@ -38,7 +41,8 @@ vocabulary! {
     Outcome {
         /// The layer answered "not found" itself, going by the filter or the confirm query.
         Rejected = "rejected",
-        /// The layer replayed a remembered "not found".
+        /// The layer replayed a remembered "not found", or the confirm query agreed that a key which
+        /// was missing lately still is.
         NegativeHit = "negative_hit",
         /// The call waited for another lookup of the same key and shared its "not found".
         Coalesced = "coalesced",
@@ -47,13 +51,15 @@ vocabulary! {
         CacheHit = "cache_hit",
         /// Storage had the record.
         StorageHit = "storage_hit",
-        /// Storage was asked and had nothing: cache penetration.
+        /// Storage was asked and had nothing, for a read or a write: cache penetration.
         EmptyHit = "empty_hit",
+        /// The [miss limit](crate::MissLimitLayer) answered "try again later".
+        Refused = "refused",
         /// The service failed, or answered with a server error.
         Error = "error",
         /// The call was dropped before it ended.
         Cancelled = "cancelled",
-        /// Not a lookup, or refused before it became one: writes, 400s, 401s.
+        /// Not a lookup, or turned away before it became one: writes, 400s, 401s.
         Other = "other",
     }
 }
@@ -62,6 +68,10 @@ impl Outcome {
     /// Whether the key was answered as missing without asking storage.
     pub fn is_absorbed(self) -> bool {
         matches!(self, Self::Rejected | Self::NegativeHit | Self::Coalesced)
+    }
+
+    pub(crate) fn of_dropped_call() -> Self {
+        if std::thread::panicking() { Self::Error } else { Self::Cancelled }
     }
 
     pub(crate) fn is_missing(self) -> bool {
@@ -74,7 +84,7 @@ impl Outcome {
 }
 
 vocabulary! {
-    /// Why a guard was unsure and called the inner service.
+    /// Why a guard was unsure, and left a request to the miss limit and the inner service.
     PassReason {
         /// The request holds no key that can be read.
         KeyUnreadable = "key_unreadable",
@@ -86,15 +96,17 @@ vocabulary! {
         Off = "off",
         /// No scan has finished yet.
         NotLoaded = "not_loaded",
-        /// The filter may lack keys and is waiting for a rebuild, or the confirm query left out a key
-        /// that exists within the last minute.
+        /// The filter may lack keys, and is waiting for a rebuild.
         StoodDown = "stood_down",
         /// The filter is past its maximum age.
         TooOld = "too_old",
         /// The confirm query failed, or could not answer for this key.
         ConfirmFailed = "confirm_failed",
-        /// The queue for the confirm query is full, at 131,072 requests.
-        TooManyWaiting = "too_many_waiting",
+        /// The confirm query has not returned a key that is known to exist, or left one out within
+        /// the last minute.
+        ConfirmUntrusted = "confirm_untrusted",
+        /// The confirm query, or an equal request's lookup, took too long or had too many waiting.
+        StorageSlow = "storage_slow",
         /// The lookup may not tell this caller that the key is missing. See
         /// [`existence_is_public`](crate::http::HttpLookup::existence_is_public).
         Undisclosed = "undisclosed",
@@ -103,10 +115,6 @@ vocabulary! {
         CallerUnknown = "caller_unknown",
         /// The key was written a moment ago, and storage may not show it yet.
         HeldOff = "held_off",
-        /// The lookup that this call waited for took too long.
-        WaitTimedOut = "wait_timed_out",
-        /// The table of lookups in flight is full.
-        TooManyInFlight = "too_many_in_flight",
     }
 }
 
@@ -125,8 +133,8 @@ vocabulary! {
         TooLarge = "too_large",
         /// The answer's body failed, stalled or had trailers.
         Incomplete = "incomplete",
-        /// The answer came through a guard of another keyspace. This keyspace would not be told when
-        /// that record is created.
+        /// The answer rests on `find`, or on a guard of another key. This keyspace would not be told
+        /// when that record is created.
         SecondHand = "second_hand",
     }
 }
@@ -140,20 +148,65 @@ vocabulary! {
         Absorbing = "absorbing",
         /// The empty-hit ratio is over its threshold: storage is being hit.
         StorageHit = "storage_hit",
+        /// The miss limit has refused requests, and so keeps the empty-hit ratio under its threshold.
+        Limiting = "limiting",
     }
 }
 
 vocabulary! {
-    /// What is done with a key that the filter or the confirm query says is missing. Set it with
-    /// [`Keyspace::set_mode`](crate::Keyspace::set_mode) or [`Filter::mode`](crate::Filter::mode).
+    /// What a request waited for.
+    WaitKind {
+        /// The confirm query.
+        Confirm = "confirm",
+        /// A place in the miss limit.
+        Limit = "limit",
+        /// A read of the change feed.
+        Feed = "feed",
+        /// An equal request's answer from the inner service.
+        EqualRequest = "equal_request",
+    }
+}
+
+vocabulary! {
+    /// How much a keyspace does. Set it with [`Keyspace::set_mode`](crate::Keyspace::set_mode) or
+    /// [`KeyspaceBuilder::mode`](crate::KeyspaceBuilder::mode).
     ///
-    /// The layers replay remembered answers in every mode.
+    /// It parses from `enforce`, `shadow` or `off`, as text and with the feature `serde`. Writes are
+    /// announced in every mode, so that it is always safe to switch back.
+    ///
+    /// ```
+    /// # use tower_miss_guard::Mode;
+    /// assert_eq!("shadow".parse(), Ok(Mode::Shadow));
+    /// ```
+    #[derive(Default)]
+    #[cfg_attr(feature = "serde", derive(serde::Deserialize), serde(try_from = "String"))]
     Mode {
-        /// Answer "not found" without calling the inner service. This is the default.
+        /// Reject missing keys, replay stored answers and apply the miss limit.
+        #[default]
         Enforce = "enforce",
-        /// Call the inner service, and count what would have been rejected. Use it to try a set-up.
+        /// Count what would have been rejected or made to wait in the miss limit, and call the inner
+        /// service. The layers still replay stored answers. Use it to try a set-up.
         Shadow = "shadow",
-        /// Reject nothing, and do not consult the filter.
+        /// Only count.
         Off = "off",
+    }
+}
+
+/// Ignores case, and spaces around the name.
+impl FromStr for Mode {
+    type Err = ConfigError;
+
+    fn from_str(text: &str) -> Result<Self, ConfigError> {
+        let named = Self::ALL.iter().find(|mode| mode.as_str().eq_ignore_ascii_case(text.trim()));
+        let problem = || format!("expected `enforce`, `shadow` or `off`, not {text:?}");
+        named.copied().ok_or_else(|| ConfigError::new("mode", problem()))
+    }
+}
+
+impl TryFrom<String> for Mode {
+    type Error = ConfigError;
+
+    fn try_from(text: String) -> Result<Self, ConfigError> {
+        text.parse()
     }
 }

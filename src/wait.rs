@@ -15,9 +15,12 @@ use tokio::sync::Notify;
 
 use crate::sync::lock;
 
-pub(crate) const MAX_WAITING: usize = 1 << 17;
+/// The memory that the waiting requests may take in the queue.
+const MAX_BYTES: usize = 16 << 20;
+/// What each takes besides its key.
+const REQUEST_BYTES: usize = 128;
 
-/// Answers one request. Dropping it sends the request on to the inner service.
+/// Answers one request. Dropping it leaves the request unsure.
 pub(crate) type Reply<A> = oneshot::Sender<A>;
 
 #[derive(Clone, Copy, Debug)]
@@ -25,6 +28,14 @@ pub(crate) enum Refused {
     Closed,
     Full,
 }
+
+pub(crate) trait HeapBytes {
+    fn heap_bytes(&self) -> usize {
+        0
+    }
+}
+
+impl HeapBytes for () {}
 
 struct Queued<T, A> {
     requests: BTreeMap<u64, (T, Reply<A>)>,
@@ -39,41 +50,47 @@ pub(crate) struct WaitQueue<T, A> {
     queued: Mutex<Queued<T, A>>,
     /// Requests that are queued, or whose call is in flight.
     waiting: AtomicUsize,
+    bytes: AtomicUsize,
     long_enough: Notify,
     /// Read while several requests join together, and written while the task takes requests.
     together: RwLock<()>,
 }
 
 impl<T, A> WaitQueue<T, A> {
-    /// An open queue, and the end of it that goes to the task.
+    /// A queue, and the end of it that goes to the task.
     pub(crate) fn new() -> (Arc<Self>, Taker<T, A>) {
         let queued = Queued { requests: BTreeMap::new(), next_id: 0, wanted: 1, is_open: true };
         let queue = Arc::new(Self {
             queued: Mutex::new(queued),
             waiting: AtomicUsize::new(0),
+            bytes: AtomicUsize::new(0),
             long_enough: Notify::new(),
             together: RwLock::new(()),
         });
         (queue.clone(), Taker(queue))
     }
 
-    pub(crate) fn join(self: &Arc<Self>, item: T) -> Result<Waiter<T, A>, Refused> {
-        let (reply, answer) = oneshot::channel();
+    pub(crate) fn join(self: &Arc<Self>, item: T) -> Result<Waiter<T, A>, Refused>
+    where
+        T: HeapBytes,
+    {
+        let ((reply, answer), bytes) = (oneshot::channel(), REQUEST_BYTES + item.heap_bytes());
         let mut queued = lock(&self.queued);
         if !queued.is_open {
             return Err(Refused::Closed);
         }
-        if self.len() >= MAX_WAITING {
+        if self.bytes.load(Relaxed) + bytes > MAX_BYTES {
             return Err(Refused::Full);
         }
         self.waiting.fetch_add(1, Relaxed);
+        self.bytes.fetch_add(bytes, Relaxed);
         let id = queued.next_id;
         queued.next_id += 1;
         queued.requests.insert(id, (item, reply));
         if queued.requests.len() == queued.wanted {
             self.long_enough.notify_one();
         }
-        Ok(Waiter { queue: self.clone(), queued_as: Some(id), answer })
+        Ok(Waiter { queue: self.clone(), queued_as: Some(id), bytes, answer })
     }
 
     /// Keeps the task from starting a call with only some of the requests that `join` adds.
@@ -84,10 +101,6 @@ impl<T, A> WaitQueue<T, A> {
 
     pub(crate) fn len(&self) -> usize {
         self.waiting.load(Relaxed)
-    }
-
-    pub(crate) fn is_open(&self) -> bool {
-        lock(&self.queued).is_open
     }
 }
 
@@ -109,27 +122,22 @@ impl<T, A> Taker<T, A> {
         }
     }
 
+    pub(crate) fn has_requests(&self) -> bool {
+        !lock(&self.0.queued).requests.is_empty()
+    }
+
     /// Takes up to `most` requests, oldest first.
     pub(crate) fn take(&self, most: usize) -> Vec<(T, Reply<A>)> {
         let _taking = self.0.together.write().unwrap_or_else(PoisonError::into_inner);
         let requests = &mut lock(&self.0.queued).requests;
         std::iter::from_fn(|| Some(requests.pop_first()?.1)).take(most).collect()
     }
-
-    /// Refuses requests until [`open`](Self::open), and sends on those that are queued.
-    pub(crate) fn close(&self) {
-        lock(&self.0.queued).is_open = false;
-        self.take(usize::MAX);
-    }
-
-    pub(crate) fn open(&self) {
-        lock(&self.0.queued).is_open = true;
-    }
 }
 
 impl<T, A> Drop for Taker<T, A> {
     fn drop(&mut self) {
-        self.close();
+        lock(&self.0.queued).is_open = false;
+        self.take(usize::MAX);
     }
 }
 
@@ -137,6 +145,7 @@ impl<T, A> Drop for Taker<T, A> {
 pub(crate) struct Waiter<T, A> {
     queue: Arc<WaitQueue<T, A>>,
     queued_as: Option<u64>,
+    bytes: usize,
     answer: oneshot::Receiver<A>,
 }
 
@@ -157,5 +166,6 @@ impl<T, A> Drop for Waiter<T, A> {
             let _dropped_outside_the_lock = lock(&self.queue.queued).requests.remove(&id);
         }
         self.queue.waiting.fetch_sub(1, Relaxed);
+        self.queue.bytes.fetch_sub(self.bytes, Relaxed);
     }
 }

@@ -1,67 +1,84 @@
-//! The distinct keys of one query, each with the requests that wait for it.
+//! The distinct keys of one call, each with the requests that wait for it.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 
 use smallvec::SmallVec;
 
 use super::query::KeyText;
-use super::state::{Presence, Question};
 use crate::clock::Moment;
-use crate::wait::{MAX_WAITING, Reply, Taker};
+use crate::outcome::PassReason;
+use crate::wait::{HeapBytes, Reply, Taker};
 
-pub(super) const MAX_KEYS: usize = 1000;
+pub(crate) struct Question {
+    pub(super) key: KeyText,
+    pub(super) asked: Moment,
+    /// False for keys that one caller asks about together, which all count as one request.
+    pub(super) is_alone: bool,
+}
 
-pub(super) type Requests = SmallVec<[(Moment, Reply<Presence>); 1]>;
-pub(super) type Group = Vec<(KeyText, Requests)>;
+impl HeapBytes for Question {
+    fn heap_bytes(&self) -> usize {
+        self.key.len()
+    }
+}
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Presence {
+    Exists,
+    Missing,
+    Unsure(PassReason),
+}
+
+/// In the order of the keys, which suits an index.
 #[derive(Default)]
 pub(super) struct Batch {
-    keys: HashMap<KeyText, Requests>,
-    requests: usize,
+    keys: BTreeMap<KeyText, SmallVec<[Reply<Presence>; 1]>>,
+    lone_requests: usize,
+    has_list: bool,
+    pub(super) oldest: Option<Moment>,
 }
 
 impl Batch {
-    /// How many more requests it can surely take.
-    pub(super) fn room(&self) -> usize {
-        (MAX_KEYS - self.keys.len()).min(MAX_WAITING - self.requests)
+    pub(super) fn len(&self) -> usize {
+        self.keys.len()
     }
 
-    pub(super) fn fill_from(&mut self, queue: &Taker<Question, Presence>) {
+    pub(super) fn has_several_requests(&self) -> bool {
+        self.lone_requests + usize::from(self.has_list) > 1
+    }
+
+    pub(super) fn keys(&self) -> Vec<&[u8]> {
+        self.keys.keys().map(|key| &**key).collect()
+    }
+
+    pub(super) fn fill_from(&mut self, queue: &Taker<Question, Presence>, max_keys: usize) {
         loop {
-            let taken = queue.take(self.room());
+            let taken = queue.take(max_keys - self.len());
             if taken.is_empty() {
                 return;
             }
-            self.requests += taken.len();
-            for (Question { key, asked }, reply) in taken {
-                self.keys.entry(key).or_default().push((asked, reply));
+            for (Question { key, asked, is_alone }, reply) in taken {
+                self.lone_requests += usize::from(is_alone);
+                self.has_list |= !is_alone;
+                self.oldest.get_or_insert(asked);
+                self.keys.entry(key).or_default().push(reply);
             }
         }
     }
 
-    /// The keys that somebody still waits for, the most ordinary first.
-    pub(super) fn into_group(self) -> Group {
-        let is_wanted =
-            |requests: &Requests| requests.iter().any(|(_, reply)| !reply.is_canceled());
-        let mut group: Group =
-            self.keys.into_iter().filter(|(_, requests)| is_wanted(requests)).collect();
-        group.sort_by_cached_key(|(key, _)| (oddness(key), key.clone()));
-        group
+    /// Leaves out the keys that nobody waits for any more.
+    pub(super) fn drop_abandoned(&mut self) {
+        self.keys.retain(|_, replies| !replies.iter().all(Reply::is_canceled));
     }
-}
 
-/// Keys that storage refuses tend to hold a control character, be negative or be long.
-fn oddness(key: &[u8]) -> (bool, bool, usize) {
-    (key.iter().any(u8::is_ascii_control), key.starts_with(b"-"), key.len())
-}
-
-/// Where to cut a group that made the query fail, so that the keys at fault likely stay together.
-pub(super) fn cut(group: &Group) -> usize {
-    let first_of_kind = |at: &usize| oddness(&group[at - 1].0) != oddness(&group[*at].0);
-    let plain = group.partition_point(|(key, _)| !oddness(key).0);
-    let middle = group.len() / 2;
-    if (1..group.len()).contains(&plain) {
-        return plain;
+    /// Returns whether the batch had the key.
+    pub(super) fn reply_exists(&mut self, key: &[u8]) -> bool {
+        let Some(replies) = self.keys.remove(key) else { return false };
+        replies.into_iter().for_each(|reply| _ = reply.send(Presence::Exists));
+        true
     }
-    (1..group.len()).filter(first_of_kind).min_by_key(|at| at.abs_diff(middle)).unwrap_or(middle)
+
+    pub(super) fn reply_to_all(self, presence: Presence) {
+        self.keys.into_values().flatten().for_each(|reply| _ = reply.send(presence));
+    }
 }

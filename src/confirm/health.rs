@@ -1,6 +1,9 @@
+use std::collections::BTreeMap;
+
 use super::state::ConfirmState;
 use crate::clock::Moment;
-use crate::counters::{Event, Totals, share};
+use crate::counters::{Counter, Event, Totals, share};
+use crate::outcome::{PassReason, WaitKind};
 use crate::sync::lock;
 
 /// The state of the confirm query. Counts are since the start.
@@ -8,9 +11,12 @@ use crate::sync::lock;
 #[cfg_attr(feature = "serde", derive(serde::Serialize))]
 #[non_exhaustive]
 pub struct ConfirmHealth {
-    /// False while the query fails, and for a minute after it left out a key that exists. Lookups
-    /// of missing keys then reach the inner service.
+    /// False if the last call failed, or the query is not trusted. Lookups of missing keys then go
+    /// to the miss limit.
     pub available: bool,
+    /// False if the query has not returned a key that is known to exist, and for a minute after it
+    /// left one out.
+    pub trusted: bool,
     /// Calls of the query.
     pub queries: u64,
     /// Keys in those calls.
@@ -27,12 +33,14 @@ pub struct ConfirmHealth {
     pub waiting: u64,
     /// The mean time that a request waited for an answer or a timeout, within the sliding window.
     pub mean_wait_seconds: f64,
-    /// Confirmed keys that were checked against the inner service.
+    /// Requests that looked missing, and were sent to the inner service in place of the query.
     pub checked: u64,
     /// Requests that would have been rejected but for shadow mode.
     pub shadowed: u64,
-    /// Checked or shadowed requests whose record was found, although the query leaves it out.
+    /// Times that the query left out a key which the inner service had just found.
     pub wrong_rejections: u64,
+    /// Requests that were passed on because the guard was unsure. Reasons with none are left out.
+    pub passed: BTreeMap<PassReason, u64>,
 }
 
 impl ConfirmHealth {
@@ -42,20 +50,24 @@ impl ConfirmHealth {
         totals: &Totals,
         window: &Totals,
     ) -> Self {
-        let mean = |sum, count| share(window.events(sum), window.events(count));
         Self {
             available: confirm.readiness(now).is_ok(),
+            trusted: confirm.trust.holds(now),
             queries: totals.events(Event::ConfirmQuery),
             keys: totals.events(Event::ConfirmKey),
-            keys_per_query: mean(Event::ConfirmKey, Event::ConfirmQuery),
+            keys_per_query: share(
+                window.events(Event::ConfirmKey),
+                window.events(Event::ConfirmQuery),
+            ),
             learned: totals.events(Event::Learned),
             failures: totals.events(Event::ConfirmFailed),
             last_error: lock(&confirm.last_error).clone(),
             waiting: confirm.queue.len() as u64,
-            mean_wait_seconds: mean(Event::ConfirmWaitMicrosecond, Event::ConfirmWait) / 1e6,
+            mean_wait_seconds: window.mean_wait_seconds(WaitKind::Confirm),
             checked: totals.events(Event::Checked),
             shadowed: totals.events(Event::Shadowed),
             wrong_rejections: totals.events(Event::WrongRejection),
+            passed: totals.by_reason(PassReason::ALL, Counter::FilterPassed),
         }
     }
 }

@@ -5,3 +5,4 @@ pub(crate) mod health;
 pub(crate) mod query;
 pub(crate) mod state;
 pub(crate) mod task;
+mod trust;

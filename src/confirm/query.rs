@@ -1,6 +1,5 @@
 //! The user's function, without its key type.
 
-use std::collections::HashSet;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
@@ -11,12 +10,13 @@ use crate::error::BoxError;
 use crate::key::{DecodeKey, EncodedKey};
 
 pub(crate) type KeyText = Box<[u8]>;
-type Found = Result<HashSet<KeyText>, BoxError>;
+type Found = Result<Vec<KeyText>, BoxError>;
 type Call = dyn for<'a> Fn(Vec<&'a [u8]>) -> BoxFuture<'a, Found> + Send + Sync;
 
 pub(crate) struct Query {
     call: Box<Call>,
-    pub(super) has_other_spellings: bool,
+    /// The crate wrote it: it answers for every key, as that key was asked, or fails.
+    pub(crate) is_exact: bool,
 }
 
 impl Query {
@@ -37,7 +37,7 @@ impl Query {
                 Ok(found.iter().map(|key| EncodedKey::new(key).as_bytes().into()).collect())
             })
         });
-        Self { call, has_other_spellings: K::HAS_OTHER_SPELLINGS }
+        Self { call, is_exact: false }
     }
 
     pub(super) async fn run(&self, keys: Vec<&[u8]>) -> Found {

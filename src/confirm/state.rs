@@ -1,73 +1,102 @@
-//! The confirm query as requests see it: which keys are worth asking about, and the wait.
+//! The confirm query as requests see it: which keys were missing lately, the checks, and the wait.
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
+use std::task::{Context, Poll};
 use std::time::Duration;
 
-use super::query::KeyText;
-use crate::clock::Moment;
+use futures::FutureExt;
+
+pub(crate) use super::batch::Presence;
+use super::batch::Question;
+use super::trust::Trust;
+use crate::clock::{LazyTimeout, Moment};
 use crate::key::Digest;
 use crate::marks::Marks;
 use crate::outcome::PassReason;
 use crate::wait::{Refused, Taker, WaitQueue, Waiter};
 
-/// Misses within a second that make a flood.
-const FLOOD_MISSES: u64 = 100;
-const SECOND: Duration = Duration::from_secs(1);
-/// How long nothing is confirmed after the query has missed a record.
-const STAND_DOWN: Duration = Duration::from_secs(60);
+/// The query is *behind* when a request has waited this long for it.
+const BEHIND: Duration = Duration::from_millis(500);
+const CHECK_GAP: Duration = Duration::from_millis(100);
+/// The checks that may be saved up, besides the one that is due.
+const SAVED_CHECKS: u32 = 9;
 
-pub(crate) struct Question {
-    pub(super) key: KeyText,
-    pub(super) asked: Moment,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Presence {
-    Exists,
-    Missing,
+#[derive(Clone, Copy)]
+pub(crate) struct Settings {
+    /// The user's cap. Without one, calls are paced only while requests overlap.
+    pub(crate) calls_per_second: Option<u32>,
+    pub(crate) max_keys: usize,
+    pub(crate) max_wait: Duration,
+    pub(crate) has_checks: bool,
+    pub(crate) log_keys: bool,
 }
 
 pub(crate) struct ConfirmState {
     pub(crate) queue: Arc<WaitQueue<Question, Presence>>,
+    pub(super) settings: Settings,
+    pub(super) trust: Trust,
     pub(super) last_error: Mutex<Option<String>>,
-    /// Set from the start of an outage until a query succeeds, even while the queue is open.
+    /// Whether the last call failed.
     pub(super) is_failing: AtomicBool,
+    /// When the oldest request of the batch in hand was made, or `u64::MAX` if there is none.
+    pub(super) oldest_asked: AtomicU64,
     missing_lately: Marks,
-    second_ends: AtomicU64,
-    misses_this_second: AtomicU64,
-    flood_ends: AtomicU64,
-    stand_down_ends: AtomicU64,
+    /// When all the checks taken so far will have been paid for.
+    checks_paid_until: AtomicU64,
+}
+
+/// How one key is asked about.
+#[derive(Clone, Copy)]
+pub(crate) struct Manner {
+    /// Whether it waits for a query that is behind.
+    pub(crate) is_patient: bool,
+    /// Whether it is asked even though the query has yet to prove itself.
+    pub(crate) insists: bool,
+    pub(crate) is_alone: bool,
 }
 
 impl ConfirmState {
-    pub(crate) fn new() -> (Self, Taker<Question, Presence>) {
+    pub(crate) fn new(settings: Settings) -> (Self, Taker<Question, Presence>) {
         let (queue, taker) = WaitQueue::new();
         let state = Self {
             queue,
+            settings,
+            trust: Trust::default(),
             last_error: Mutex::default(),
             is_failing: AtomicBool::new(false),
+            oldest_asked: AtomicU64::new(u64::MAX),
             missing_lately: Marks::new(1 << 16),
-            second_ends: AtomicU64::new(0),
-            misses_this_second: AtomicU64::new(0),
-            flood_ends: AtomicU64::new(0),
-            stand_down_ends: AtomicU64::new(0),
+            checks_paid_until: AtomicU64::new(0),
         };
         (state, taker)
     }
 
-    pub(crate) fn ask(
-        &self,
-        key: &[u8],
-        now: Moment,
-    ) -> Result<Waiter<Question, Presence>, PassReason> {
-        if self.is_stood_down(now) {
-            return Err(PassReason::StoodDown);
+    /// Takes one of the ten checks a second. A debtor cannot take those that are saved up, so a
+    /// flood leaves some for everyone else.
+    pub(crate) fn take_check(&self, is_debtor: bool, now: Moment) -> bool {
+        let latest = if is_debtor { now } else { now.plus(CHECK_GAP * SAVED_CHECKS) };
+        let pay = |paid: u64| (paid <= latest.0).then(|| now.max(Moment(paid)).plus(CHECK_GAP).0);
+        self.settings.has_checks
+            && self.checks_paid_until.fetch_update(Relaxed, Relaxed, pay).is_ok()
+    }
+
+    pub(crate) fn ask(&self, key: &[u8], how: Manner, now: Moment) -> Result<Asking, PassReason> {
+        let may_prove_itself = how.insists && !self.trust.is_doubted(now);
+        if !self.trust.is_worth_asking(now) && !may_prove_itself {
+            return Err(PassReason::ConfirmUntrusted);
         }
-        self.queue.join(Question { key: key.into(), asked: now }).map_err(|refused| match refused {
-            Refused::Closed => PassReason::ConfirmFailed,
-            Refused::Full => PassReason::TooManyWaiting,
-        })
+        if !how.is_patient && now.since(Moment(self.oldest_asked.load(Relaxed))) >= BEHIND {
+            return Err(PassReason::StorageSlow);
+        }
+        let max_wait = self.settings.max_wait;
+        let patience = if how.is_patient { max_wait } else { max_wait.min(BEHIND) };
+        let question = Question { key: key.into(), asked: now, is_alone: how.is_alone };
+        match self.queue.join(question) {
+            Ok(waiter) => Ok(Asking { waiter, patience, timeout: LazyTimeout::default() }),
+            Err(Refused::Closed) => Err(PassReason::ConfirmFailed),
+            Err(Refused::Full) => Err(PassReason::StorageSlow),
+        }
     }
 
     #[inline]
@@ -75,47 +104,46 @@ impl ConfirmState {
         self.missing_lately.contains(key.low())
     }
 
+    pub(crate) fn note_missing(&self, key: Digest) {
+        self.missing_lately.insert(key.low());
+    }
+
     #[inline]
-    pub(crate) fn note_found(&self, key: Digest) {
+    pub(crate) fn note_exists(&self, key: Digest) {
         self.missing_lately.remove(key.low());
     }
 
-    /// A caller was told that a key is missing, and the filter did not know it.
-    pub(crate) fn note_missing(&self, key: Digest, now: Moment) {
-        self.missing_lately.insert(key.low());
-        if now.0 >= self.second_ends.load(Relaxed) {
-            self.second_ends.store(now.plus(SECOND).0, Relaxed);
-            self.misses_this_second.store(0, Relaxed);
-        }
-        if self.misses_this_second.fetch_add(1, Relaxed) >= FLOOD_MISSES {
-            self.flood_ends.store(now.plus(SECOND * 2).0, Relaxed);
-        }
-    }
-
+    /// The handler found the key. It is a suspect if the query might have hidden it.
     #[inline]
-    pub(crate) fn is_flooded(&self, now: Moment) -> bool {
-        now.0 < self.flood_ends.load(Relaxed)
+    pub(crate) fn note_found_by_handler(&self, key: &[u8], is_suspect: bool, now: Moment) {
+        self.trust.note_found(key, is_suspect, now);
     }
 
     pub(crate) fn readiness(&self, now: Moment) -> Result<(), PassReason> {
-        if self.is_stood_down(now) {
-            return Err(PassReason::StoodDown);
+        if self.is_failing.load(Relaxed) {
+            return Err(PassReason::ConfirmFailed);
         }
-        let works = self.queue.is_open() && !self.is_failing.load(Relaxed);
-        works.then_some(()).ok_or(PassReason::ConfirmFailed)
+        self.trust.holds(now).then_some(()).ok_or(PassReason::ConfirmUntrusted)
     }
+}
 
-    fn is_stood_down(&self, now: Moment) -> bool {
-        now.0 < self.stand_down_ends.load(Relaxed)
-    }
+/// One request's wait for the query.
+pub(crate) struct Asking {
+    waiter: Waiter<Question, Presence>,
+    patience: Duration,
+    timeout: LazyTimeout,
+}
 
-    /// The inner service found a record that the query called missing, both before and after.
-    pub(crate) fn stand_down(&self, shown_key: Option<String>, now: Moment) {
-        self.stand_down_ends.store(now.plus(STAND_DOWN).0, Relaxed);
-        tracing::warn!(
-            key = shown_key,
-            "the confirm query left out a key that the handler finds, so all lookups reach the handler \
-             for a minute; make the query read the primary, and match every row that the handler can"
-        );
+impl Asking {
+    pub(crate) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Presence> {
+        match self.waiter.poll_unpin(cx) {
+            Poll::Ready(presence) => {
+                Poll::Ready(presence.unwrap_or(Presence::Unsure(PassReason::ConfirmFailed)))
+            }
+            Poll::Pending => {
+                let elapsed = self.timeout.poll_elapsed(self.patience, cx);
+                elapsed.map(|()| Presence::Unsure(PassReason::StorageSlow))
+            }
+        }
     }
 }

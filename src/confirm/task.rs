@@ -1,209 +1,259 @@
-//! The task that gathers waiting requests into batches and runs the confirm query for them.
+//! The task that makes every call of the confirm query: for waiting requests, and to test its trust.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio::time::{Instant, sleep_until, timeout};
 
-use super::batch::{Batch, Group, MAX_KEYS, cut};
+use super::batch::{Batch, Presence, Question};
 use super::query::{KeyText, Query};
-use super::state::{ConfirmState, Presence, Question};
+use super::state::ConfirmState;
 use crate::clock::Clock;
 use crate::counters::{Counter, Counters, Event};
+use crate::label::Label;
+use crate::outcome::PassReason;
 use crate::sync::{Once, lock};
 use crate::wait::Taker;
 
-const FIRST_RETRY: Duration = Duration::from_millis(100);
-const LAST_RETRY: Duration = Duration::from_secs(5);
-/// How far into an outage the keys of requests are tried again, in case the good key has gone bad.
-const TRY_OTHER_KEYS: Duration = Duration::from_secs(60);
-/// More than it takes to find one bad key in a full batch.
-const MAX_FAILURES_IN_A_ROW: u32 = 16;
+const CALLS_PER_SECOND: u32 = 100;
+const COMPARISON_GAP: Duration = Duration::from_millis(100);
+const WARNING_GAP: Duration = Duration::from_secs(60);
+
+/// Gives a few of the keys that the filter's scan found.
+pub(crate) type ScannedKeys = Box<dyn Fn() -> Vec<KeyText> + Send + Sync>;
 
 pub(crate) struct Confirmer {
-    pub(crate) state: Arc<ConfirmState>,
-    pub(crate) queue: Taker<Question, Presence>,
-    pub(crate) query: Query,
-    /// The least time between the starts of two queries, unless the second is full.
-    pub(crate) gap: Duration,
-    pub(crate) max_wait: Duration,
-    pub(crate) clock: Clock,
-    pub(crate) counters: Arc<Counters>,
-}
-
-/// What earlier queries have shown.
-struct History {
-    next_start: Instant,
-    /// A key that the query has taken. Asking for it again tells a bad key from an outage.
-    good_key: Option<KeyText>,
-    failures_in_a_row: u32,
-    retry_in: Duration,
+    state: Arc<ConfirmState>,
+    queue: Taker<Question, Presence>,
+    query: Query,
+    scanned_keys: ScannedKeys,
+    clock: Clock,
+    counters: Arc<Counters>,
+    /// Whether the last batch served several requests, or kept another waiting.
+    requests_overlap: bool,
+    next_call: Instant,
+    next_comparison: Instant,
+    next_failure_warning: Instant,
+    owes_recovery_notice: bool,
     warned_of_spelling: Once,
 }
 
-enum Failure {
-    Error,
-    TimedOut,
-}
-
-struct Outage;
-
 impl Confirmer {
-    pub(crate) async fn run(self) {
-        let history = &mut History {
-            next_start: Instant::now(),
-            good_key: None,
-            failures_in_a_row: 0,
-            retry_in: FIRST_RETRY,
+    pub(crate) fn new(
+        state: Arc<ConfirmState>,
+        queue: Taker<Question, Presence>,
+        query: Query,
+        scanned_keys: ScannedKeys,
+        clock: Clock,
+        counters: Arc<Counters>,
+    ) -> Self {
+        let now = Instant::now();
+        Self {
+            state,
+            queue,
+            query,
+            scanned_keys,
+            clock,
+            counters,
+            requests_overlap: false,
+            next_call: now,
+            next_comparison: now,
+            next_failure_warning: now,
+            owes_recovery_notice: false,
             warned_of_spelling: Once::default(),
-        };
+        }
+    }
+
+    pub(crate) async fn run(mut self) {
         loop {
-            let group = self.gather(history.next_start).await;
-            if let Err(Outage) = self.answer(group, history).await {
-                self.wait_out_outage(history).await;
+            let suspected = async {
+                wait_until(self.next_comparison).await;
+                self.state.trust.suspected.notified().await;
+            };
+            tokio::select! {
+                // Suspects come first, since the next answer may be the wrong one that they show.
+                biased;
+                () = suspected => self.compare_suspects().await,
+                () = self.queue.wait_for(1) => self.serve_batch().await,
             }
             tokio::task::coop::consume_budget().await;
         }
     }
 
-    async fn gather(&self, next_start: Instant) -> Group {
-        self.queue.wait_for(1).await;
-        let mut batch = Batch::default();
+    async fn serve_batch(&mut self) {
+        let mut batch = self.gather().await;
+        self.state.oldest_asked.store(batch.oldest.map_or(u64::MAX, |asked| asked.0), Relaxed);
+        self.requests_overlap = batch.has_several_requests();
+        let rest = self.answer(&mut batch).await;
+        // Before the replies, after which a lone client's next request would look like another's.
+        self.requests_overlap |= batch.len() > 0 && self.queue.has_requests();
+        batch.reply_to_all(rest.map_or_else(Presence::Unsure, |()| Presence::Missing));
+        self.state.oldest_asked.store(u64::MAX, Relaxed);
+    }
+
+    async fn gather(&self) -> Batch {
+        let (mut batch, max_keys) = (Batch::default(), self.state.settings.max_keys);
         loop {
-            batch.fill_from(&self.queue);
-            if batch.room() == 0 || Instant::now() >= next_start {
-                return batch.into_group();
+            batch.fill_from(&self.queue, max_keys);
+            if batch.len() == max_keys || !self.is_paced() || Instant::now() >= self.next_call {
+                return batch;
             }
             tokio::select! {
-                () = sleep_until(next_start) => {}
-                () = self.queue.wait_for(batch.room()) => {}
+                () = sleep_until(self.next_call) => {}
+                () = self.queue.wait_for(max_keys - batch.len()) => {}
             }
         }
     }
 
-    /// The requests of a group that is dropped unanswered go to the inner service.
-    async fn answer(&self, batch: Group, history: &mut History) -> Result<(), Outage> {
-        let (began, mut groups, mut is_storage_up) = (Instant::now(), vec![batch], false);
-        while let Some(mut group) = groups.pop().filter(|_| began.elapsed() < self.max_wait) {
-            if group.is_empty() {
-                continue;
+    /// Replies for the keys that exist. After `Ok`, those left in the batch are missing.
+    async fn answer(&mut self, batch: &mut Batch) -> Result<(), PassReason> {
+        if !self.query.is_exact && self.state.trust.is_proof_due(self.clock.now()) {
+            self.prove().await?;
+        }
+        // Only an empty answer proves that keys are missing. Any other may have been cut short, or
+        // have had one row for both `alice` and `ALICE`.
+        loop {
+            batch.drop_abandoned();
+            if batch.len() == 0 {
+                break;
             }
-            match self.ask(group.iter().map(|(key, _)| &**key).collect(), history).await {
-                Ok(found) => {
-                    let existing: Group =
-                        group.extract_if(.., |(key, _)| found.contains(key)).collect();
-                    let is_respelt = existing.len() < found.len();
-                    self.reply(existing, Some(Presence::Exists));
-                    if is_respelt {
-                        warn_of_spelling(&history.warned_of_spelling);
-                    } else if found.is_empty() || !self.query.has_other_spellings {
-                        self.reply(group, Some(Presence::Missing));
-                    } else {
-                        // The row for `alice` may also have been the answer to `ALICE`.
-                        groups.push(group);
-                    }
-                }
-                Err(Failure::TimedOut) => {
-                    self.reply(group, None);
-                    return Err(Outage);
-                }
-                Err(Failure::Error) => {
-                    if let Some(key) = history.good_key.clone().filter(|_| !is_storage_up) {
-                        self.ask(vec![&key], history).await.map_err(|_| Outage)?;
-                        is_storage_up = true;
-                    }
-                    if history.failures_in_a_row >= MAX_FAILURES_IN_A_ROW {
-                        return if is_storage_up { Ok(()) } else { Err(Outage) };
-                    }
-                    if group.len() > 1 {
-                        groups.extend([group.split_off(cut(&group)), group]);
-                    }
+            let found = self.call(batch.keys()).await?;
+            let answered = found.iter().filter(|key| batch.reply_exists(key)).count();
+            if found.is_empty() || self.query.is_exact {
+                break;
+            }
+            if answered == 0 {
+                self.warn_of_spelling();
+                return Err(PassReason::ConfirmFailed);
+            }
+        }
+        self.state.trust.holds(self.clock.now()).then_some(()).ok_or(PassReason::ConfirmUntrusted)
+    }
+
+    /// Asks for several keys that existed lately, since any one may just have been deleted.
+    async fn prove(&mut self) -> Result<(), PassReason> {
+        let mut keys = self.state.trust.take_proof_keys();
+        let mut scanned = (self.scanned_keys)();
+        scanned.retain(|key| !keys.contains(key));
+        keys.extend(scanned);
+        for some in keys.chunks(self.state.settings.max_keys) {
+            match self.call(some.iter().map(|key| &**key).collect()).await {
+                Ok(found) if found.is_empty() => {}
+                Ok(_) => return Ok(()),
+                Err(reason) => {
+                    keys.iter().rev().for_each(|key| self.state.trust.offer_for_proof(key));
+                    return Err(reason);
                 }
             }
+        }
+        if self.state.trust.unproven(self.clock.now()) {
+            tracing::warn!(
+                keys_tried = keys.len(),
+                "the confirm query has returned no key that is known to exist, so nothing is rejected; \
+                 unless the table is empty, make the query see every row that the handler can"
+            );
         }
         Ok(())
     }
 
-    async fn ask(
-        &self,
-        keys: Vec<&[u8]>,
-        history: &mut History,
-    ) -> Result<HashSet<KeyText>, Failure> {
-        if keys.len() < MAX_KEYS && Instant::now() < history.next_start {
-            sleep_until(history.next_start).await;
-        }
-        history.next_start = Instant::now() + self.gap;
-        self.counters.event(Event::ConfirmQuery);
-        self.counters.add_many(Counter::Event(Event::ConfirmKey), keys.len() as u64);
-        let first = keys[0];
-        let (failure, error) = match timeout(self.max_wait, self.query.run(keys)).await {
-            Ok(Ok(found)) => {
-                history.good_key = Some(first.into());
-                (history.failures_in_a_row, history.retry_in) = (0, FIRST_RETRY);
-                if self.state.is_failing.swap(false, Relaxed) {
-                    tracing::info!("the confirm query works again");
-                }
-                return Ok(found);
+    async fn compare_suspects(&mut self) {
+        self.next_comparison = Instant::now() + COMPARISON_GAP;
+        let mut suspects = self.state.trust.take_suspects();
+        suspects.truncate(self.state.settings.max_keys);
+        while !suspects.is_empty() {
+            let Ok(found) = self.call(suspects.iter().map(|key| &**key).collect()).await else {
+                return;
+            };
+            let asked = suspects.len();
+            suspects.retain(|key| !found.contains(key));
+            if found.is_empty() {
+                return self.disagree(&suspects[0]);
             }
-            Ok(Err(error)) => (Failure::Error, error.to_string()),
-            Err(_) => (Failure::TimedOut, "the query took longer than `max_wait`".into()),
-        };
-        history.failures_in_a_row = history.failures_in_a_row.saturating_add(1);
-        self.counters.event(Event::ConfirmFailed);
-        *lock(&self.state.last_error) = Some(error.chars().take(500).collect());
-        Err(failure)
-    }
-
-    fn reply(&self, group: Group, presence: Option<Presence>) {
-        let (now, mut waits, mut micros) = (self.clock.now(), 0, 0);
-        for (asked, reply) in group.into_iter().flat_map(|(_, requests)| requests) {
-            (waits, micros) = (waits + 1, micros + now.since(asked).as_micros() as u64);
-            let _ = presence.map(|presence| reply.send(presence));
+            if suspects.len() == asked {
+                return self.warn_of_spelling();
+            }
         }
-        self.counters.add_many(Counter::Event(Event::ConfirmWait), waits);
-        self.counters.add_many(Counter::Event(Event::ConfirmWaitMicrosecond), micros);
     }
 
-    /// Retries with a good key, so that no request has to wait for a query that hangs.
-    async fn wait_out_outage(&self, history: &mut History) {
-        self.queue.close();
-        if !self.state.is_failing.swap(true, Relaxed) {
-            // As text in quotes, since it may hold what a client sent.
-            let error = lock(&self.state.last_error).clone();
+    fn disagree(&self, key: &[u8]) {
+        self.counters.event(Event::WrongRejection);
+        if self.state.trust.disagreed(self.clock.now()) {
             tracing::warn!(
-                error,
-                "the confirm query fails, so lookups of missing keys reach the handler"
+                key = self.state.settings.log_keys.then(|| Label::new(key).to_string()),
+                "the confirm query left out a key that the handler finds, so nothing is rejected until \
+                 they have agreed for a minute; make the query read the primary, and see every row that \
+                 the handler can"
             );
         }
-        let began = Instant::now();
-        loop {
-            if began.elapsed() < TRY_OTHER_KEYS {
-                sleep(history.retry_in).await;
-            } else {
-                self.queue.open();
-                if timeout(history.retry_in, self.queue.wait_for(1)).await.is_ok() {
-                    return;
-                }
-                self.queue.close();
+    }
+
+    fn is_paced(&self) -> bool {
+        self.requests_overlap || self.state.settings.calls_per_second.is_some()
+    }
+
+    async fn call(&mut self, keys: Vec<&[u8]>) -> Result<Vec<KeyText>, PassReason> {
+        let settings = self.state.settings;
+        if self.is_paced() && keys.len() < settings.max_keys {
+            wait_until(self.next_call).await;
+        }
+        let gap = Duration::from_secs(1) / settings.calls_per_second.unwrap_or(CALLS_PER_SECOND);
+        self.next_call = Instant::now() + gap;
+        self.counters.event(Event::ConfirmQuery);
+        self.counters.add_many(Counter::Event(Event::ConfirmKey), keys.len() as u64);
+        match timeout(settings.max_wait, self.query.run(keys)).await {
+            Ok(Ok(found)) => {
+                self.note_success(&found);
+                Ok(found)
             }
-            history.retry_in = (history.retry_in * 2).min(LAST_RETRY);
-            let Some(key) = history.good_key.clone() else { break };
-            if self.ask(vec![&key], history).await.is_ok() {
-                break;
+            Ok(Err(error)) => {
+                self.note_failure(&error.to_string());
+                Err(PassReason::ConfirmFailed)
+            }
+            Err(_) => {
+                self.note_failure("the query took longer than `max_wait`");
+                Err(PassReason::StorageSlow)
             }
         }
-        self.queue.open();
+    }
+
+    fn note_success(&mut self, found: &[KeyText]) {
+        if !found.is_empty() {
+            self.state.trust.proven(found, self.clock.now());
+        }
+        self.state.is_failing.store(false, Relaxed);
+        if std::mem::take(&mut self.owes_recovery_notice) {
+            tracing::info!("the confirm query works again");
+        }
+    }
+
+    fn note_failure(&mut self, error: &str) {
+        let error: String = error.chars().take(500).collect();
+        self.counters.event(Event::ConfirmFailed);
+        self.state.is_failing.store(true, Relaxed);
+        if Instant::now() >= self.next_failure_warning {
+            (self.next_failure_warning, self.owes_recovery_notice) =
+                (Instant::now() + WARNING_GAP, true);
+            // As text in quotes, since it may hold what a client sent.
+            tracing::warn!(error, "the confirm query fails, so its requests go to the miss limit");
+        }
+        *lock(&self.state.last_error) = Some(error);
+    }
+
+    fn warn_of_spelling(&self) {
+        if self.warned_of_spelling.first() {
+            tracing::warn!(
+                "the confirm query returned a key that it was not asked for, so it proves nothing of \
+                 the others in that call; return each key as it was asked, as in \
+                 `SELECT k FROM unnest($1) k WHERE EXISTS (SELECT FROM users WHERE name = k)`"
+            );
+        }
     }
 }
 
-fn warn_of_spelling(warned: &Once) {
-    if warned.first() {
-        tracing::warn!(
-            "the confirm query returned a key that it was not asked for, so its whole batch reaches the \
-             handler; return each key as it was asked, as in \
-             `SELECT k FROM unnest($1) k WHERE EXISTS (SELECT FROM users WHERE name = k)`"
-        );
+/// `sleep_until` rounds up to a millisecond, even for a time that has come.
+async fn wait_until(time: Instant) {
+    if Instant::now() < time {
+        sleep_until(time).await;
     }
 }

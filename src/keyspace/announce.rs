@@ -9,7 +9,7 @@ use std::time::Duration;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 
-use super::parts::Parts;
+use super::state::KeyspaceState;
 use crate::error::AnnounceError;
 use crate::feed::outbox::Lane;
 use crate::feed::{Action, Change};
@@ -50,15 +50,15 @@ impl fmt::Debug for Announcement {
 
 /// Changes that have been applied here, and are sent together.
 pub(crate) struct Announcer<'a> {
-    parts: &'a Arc<Parts>,
+    state: &'a Arc<KeyspaceState>,
     hold: Duration,
     changes: Vec<Change>,
     lane: Lane,
 }
 
 impl<'a> Announcer<'a> {
-    pub(crate) fn new(parts: &'a Arc<Parts>, hold: Duration) -> Self {
-        Self { parts, hold, changes: Vec::new(), lane: Lane::Writes }
+    pub(crate) fn new(state: &'a Arc<KeyspaceState>, hold: Duration) -> Self {
+        Self { state, hold, changes: Vec::new(), lane: Lane::Writes }
     }
 
     pub(crate) fn keys<K>(
@@ -70,8 +70,8 @@ impl<'a> Announcer<'a> {
         // A longer key is never answered as missing, so there is nothing to undo.
         for key in keys.into_iter().filter(|key| key.as_bytes().len() <= MAX_KEY_BYTES) {
             let key = key.as_bytes();
-            self.parts.apply(action, [key], self.hold);
-            let Some(feed) = &self.parts.feed else { continue };
+            self.state.apply(action, [key], self.hold);
+            let Some(feed) = self.state.feed() else { continue };
             match self.changes.last_mut() {
                 Some(change) if key.len() < room => change.keys.push(key.to_vec()),
                 _ => {
@@ -90,22 +90,22 @@ impl<'a> Announcer<'a> {
 
     /// The hold is for the named keys only.
     pub(crate) fn clear(mut self) -> Self {
-        self.parts.apply(Action::Clear, [], Duration::ZERO);
+        self.state.apply(Action::Clear, [], Duration::ZERO);
         self.changes.push(Change::new(Action::Clear, Vec::new(), Duration::ZERO));
         self
     }
 
     pub(crate) fn resync(mut self) -> Self {
         // The message comes back through the feed, and would spoil a scan that began before.
-        if self.parts.feed.is_none() {
-            self.parts.apply(Action::Resync, [], self.hold);
+        if self.state.feed().is_none() {
+            self.state.apply(Action::Resync, [], self.hold);
         }
         self.changes.push(Change::gap());
         self
     }
 
     pub(crate) fn send(self) -> Announcement {
-        let feed = self.parts.feed.clone().filter(|_| !self.changes.is_empty());
+        let feed = self.state.feed().cloned().filter(|_| !self.changes.is_empty());
         Announcement(feed.map(|feed| feed.send(self.lane, self.changes).boxed()))
     }
 }

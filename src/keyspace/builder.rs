@@ -10,8 +10,10 @@ use crate::feed::{ChangeFeed, connection};
 use crate::filter::config::Filter;
 use crate::key::{DecodeKey, Key};
 use crate::lifetime::Lifetime;
+use crate::limit;
 use crate::negative::store;
 use crate::observe::alarm::Alarm;
+use crate::outcome::Mode;
 
 /// The settings of a [`Keyspace`]. Most programs need only [`confirm`](Self::confirm) and
 /// [`filter`](Self::filter). [`start`](Self::start) checks the settings and returns the keyspace.
@@ -26,7 +28,10 @@ pub struct KeyspaceBuilder<K> {
     pub(super) alarm: Alarm,
     pub(super) log_keys: bool,
     pub(super) confirm: Option<Query>,
-    pub(super) confirms_per_second: u32,
+    pub(super) confirms_per_second: Option<u32>,
+    pub(super) max_confirm_keys: usize,
+    pub(super) limit: limit::Settings,
+    pub(super) mode: Option<Mode>,
 }
 
 impl<K> Keyspace<K> {
@@ -52,7 +57,10 @@ impl<K> Keyspace<K> {
             alarm: Alarm::default(),
             log_keys: false,
             confirm: None,
-            confirms_per_second: 100,
+            confirms_per_second: None,
+            max_confirm_keys: 1000,
+            limit: limit::Settings { is_enabled: true, misses_per_second: None },
+            mode: None,
         }
     }
 }
@@ -65,8 +73,8 @@ impl<K: Key> KeyspaceBuilder<K> {
     /// however many instances there are. You need neither [`created`](Keyspace::created) nor a feed.
     ///
     /// A key looks missing if the [filter](Self::filter) lacks it, or if your service lately answered
-    /// "not found" for it. With no filter, once there are more than 100 misses a second, so does every
-    /// key that was not found lately.
+    /// "not found" for it. With no filter, during a flood, so does every key that was not found lately.
+    /// For a table in PostgreSQL, MySQL or SQLite, `Keyspace::for_table` writes the query for you.
     ///
     /// ```
     /// # use sqlx::PgPool;
@@ -82,15 +90,17 @@ impl<K: Key> KeyspaceBuilder<K> {
     /// # }
     /// ```
     ///
-    /// The query gets 1 to 1,000 distinct keys, and one call runs at a time. It must:
+    /// The query gets distinct keys, and one call runs at a time. It must be a strongly consistent
+    /// read that answers for every key, or fails. So it must:
     ///
     /// - read the primary, not a replica, and outside any transaction that began earlier;
     /// - return every key for which any caller could get something other than "not found", such as a
     ///   draft, a redirect or a 403;
     /// - return each key as it was asked, even if storage spells it otherwise.
     ///
+    /// It runs on a task of its own, and nothing is rejected until it has returned a key that exists.
     /// If it fails, panics or takes longer than [`max_wait`](Self::max_wait), the waiting requests go
-    /// to your service. Keep a connection free for it, so that it does not queue behind handlers.
+    /// to the [miss limit](crate::MissLimitLayer).
     ///
     /// # If it does not compile
     ///
@@ -110,14 +120,15 @@ impl<K: Key> KeyspaceBuilder<K> {
     /// As [`confirm`](Self::confirm), for a query that this crate wrote. It answers for every key, as
     /// that key was asked, or fails. So it need not earn trust, and is not asked twice.
     #[cfg(any(feature = "postgres", feature = "mysql", feature = "sqlite"))]
-    #[allow(dead_code)]
     pub(crate) fn confirm_exactly<F, Fut>(self, existing: F) -> Self
     where
         K: DecodeKey,
         F: Fn(Vec<K>) -> Fut + Send + Sync + 'static,
         Fut: Future<Output = Result<Vec<K>, BoxError>> + Send + 'static,
     {
-        self.confirm(existing)
+        let mut query = Query::new(existing);
+        query.is_exact = true;
+        Self { confirm: Some(query), ..self }
     }
 
     /// Changes the settings of the filter that the builder already has, such as the one that
@@ -126,17 +137,45 @@ impl<K: Key> KeyspaceBuilder<K> {
         Self { filter: self.filter.map(adjust), ..self }
     }
 
-    /// The most calls of the confirm query that start in a second, not counting those with a full
-    /// 1,000 keys. The default is 100, so that a request in a flood waits about 10 ms.
+    /// The most calls of the confirm query that start in a second, not counting those with a full batch.
+    ///
+    /// By default the cap is 100 while requests overlap, so that a request in a flood waits about
+    /// 10 ms, and there is none for one client that waits for each answer. A cap that you set always holds.
     pub fn confirms_per_second(self, confirms_per_second: u32) -> Self {
-        Self { confirms_per_second, ..self }
+        Self { confirms_per_second: Some(confirms_per_second), ..self }
+    }
+
+    /// The most keys in one call of the confirm query. The default is 1,000. DynamoDB takes only 100.
+    pub fn max_confirm_keys(self, max_confirm_keys: usize) -> Self {
+        Self { max_confirm_keys, ..self }
+    }
+
+    /// Makes the [miss limit](crate::MissLimitLayer) let at most this many requests a second through
+    /// that then miss or fail. Set it for storage with a quota or a bill, which latency does not show.
+    ///
+    /// Requests that skip the limit's queue are not counted, so leave room for those of your quota.
+    pub fn misses_per_second(mut self, rate: impl Into<f64>) -> Self {
+        self.limit.misses_per_second = Some(rate.into());
+        self
+    }
+
+    /// Turns the [miss limit](crate::MissLimitLayer) off. No request is then held back or refused, and
+    /// whenever the guards are unsure, your service gets all the traffic.
+    pub fn without_miss_limit(mut self) -> Self {
+        self.limit.is_enabled = false;
+        self
+    }
+
+    /// The mode to start in. The default is [`Mode::Enforce`], or the [filter's](Filter::mode).
+    pub fn mode(self, mode: Mode) -> Self {
+        Self { mode: Some(mode), ..self }
     }
 
     /// Remembers each "not found" for this long. Replaying it does not extend the time.
     ///
     /// By default a "not found" is remembered for a tenth of the time that its key has been known to
-    /// be missing: at least 1 s, and at most 60 s. With a confirm query the default is 60 s, since the
-    /// query is asked before each replay.
+    /// be missing: at least 1 s, and at most 60 s. A keyspace with a confirm query stores no answer,
+    /// so this and the other settings of the negative cache do nothing there.
     pub fn negative_ttl(mut self, ttl: Duration) -> Self {
         self.negative.lifetime = Lifetime::Fixed(ttl);
         self
@@ -163,9 +202,9 @@ impl<K: Key> KeyspaceBuilder<K> {
         self
     }
 
-    /// How long one call of the confirm query may take before its requests go to your service. With no
-    /// confirm query, it limits how long a request waits for an equal request's answer. The default
-    /// is 2 s.
+    /// The longest that a call of the confirm query may take, and that a request waits for one. With no
+    /// confirm query, it limits how long a request waits for an equal request's answer. The request
+    /// then goes to the miss limit. The default is 2 s.
     pub fn max_wait(mut self, max_wait: Duration) -> Self {
         self.negative.max_wait = max_wait;
         self
@@ -214,8 +253,8 @@ impl<K: Key> KeyspaceBuilder<K> {
         Self { alarm, ..self }
     }
 
-    /// When a [check](Filter::check_one_in) finds a record that would have been rejected, names its key
-    /// in the warning. By default the key is left out.
+    /// Names the key in the warning about a record that would have been rejected, and in the `DEBUG`
+    /// event for each answer that the crate gives. By default keys are left out of logs.
     pub fn log_keys(self) -> Self {
         Self { log_keys: true, ..self }
     }

@@ -1,24 +1,27 @@
 //! Guards a function, or a batch of keys, where there is no service to put a layer around.
 
-use std::any::type_name;
+use std::any::{Any, type_name};
 use std::collections::HashSet;
 use std::future::poll_fn;
 use std::hash::Hash;
 use std::panic::Location;
+use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
-use super::decide::{Asker, Known};
+use super::call::Call;
 use super::handle::Keyspace;
-use super::parts::Parts;
-use super::read::Read;
+use super::request::{KeyedRequest, Protocol};
 use super::stages::Stages;
+use super::state::KeyspaceState;
+use crate::caller::Caller;
 use crate::key::{Digest, EncodedKey, Key};
-use crate::lookup::{Captured, Variant};
-use crate::outcome::{Mode, Outcome};
+use crate::lookup::{Captured, Credentials, Variant, Verdict};
+use crate::observe::missing::Sender;
+use crate::outcome::{Mode, NotStored, Outcome};
+use crate::scope::Scope;
 
-const WITHOUT_CACHE: Stages = Stages { cache: false, ..Stages::ALL };
 /// How many keys join the confirm query's queue before its task may take any.
 const JOINED_TOGETHER: usize = 1000;
 
@@ -50,7 +53,40 @@ impl<K: Key> Keyspace<K> {
         F: FnOnce() -> Fut,
         Fut: Future<Output = Result<Option<T>, E>>,
     {
-        Call::new(self.parts(), WITHOUT_CACHE, key).run(Direct(None), lookup).await
+        DirectCall::new(self.state(), key, None).run(None::<fn() -> E>, lookup).await
+    }
+
+    /// As [`find`](Self::find), and also puts `lookup` under the [miss limit](crate::MissLimitLayer).
+    /// If the call is refused, it returns the error that `refusal` makes, and `lookup` does not run.
+    ///
+    /// The call can wait for 5 s, so do not make it while you hold a connection or a transaction. All
+    /// calls with no `caller` count as one caller.
+    ///
+    /// ```
+    /// # use std::net::IpAddr;
+    /// # use tower_miss_guard::{Caller, Keyspace};
+    /// # enum AppError { Busy }
+    /// # async fn load_user(_: i64) -> Result<Option<String>, AppError> { Ok(None) }
+    /// # async fn show(users: Keyspace<i64>, id: i64, peer: IpAddr) -> Result<(), AppError> {
+    /// let caller = Some(Caller::address(peer));
+    /// let user = users.find_limited(&id, caller, || AppError::Busy, || load_user(id)).await?;
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// Those of `lookup`, and the one that `refusal` makes.
+    pub async fn find_limited<T, E, Fut>(
+        &self,
+        key: &K,
+        caller: Option<Caller>,
+        refusal: impl FnOnce() -> E,
+        lookup: impl FnOnce() -> Fut,
+    ) -> Result<Option<T>, E>
+    where
+        Fut: Future<Output = Result<Option<T>, E>>,
+    {
+        DirectCall::new(self.state(), key, caller).run(Some(refusal), lookup).await
     }
 
     /// As [`find`](Self::find), and also remembers `Ok(None)` for later calls from the same line of
@@ -71,9 +107,12 @@ impl<K: Key> Keyspace<K> {
         F: FnOnce() -> Fut,
         Fut: Future<Output = Result<Option<T>, E>>,
     {
-        let asker = Direct(Some((Location::caller(), type_name::<F>())));
-        let stages = if self.parts().mode() == Mode::Enforce { Stages::ALL } else { WITHOUT_CACHE };
-        async move { Call::new(self.parts(), stages, key).run(asker, lookup).await }
+        let site = (Location::caller(), type_name::<F>());
+        async move {
+            let site = CallSite(Some(site).filter(|_| self.state().mode() == Mode::Enforce));
+            let call = DirectCall::with(self.state(), Stages::ALL, key, None, site, |_| {});
+            call.run(None::<fn() -> E>, lookup).await
+        }
     }
 
     /// Drops the keys that are known to be missing, in one wait, and keeps the others in order.
@@ -94,10 +133,11 @@ impl<K: Key> Keyspace<K> {
     /// # Ok(()) }
     /// ```
     pub async fn existing(&self, keys: impl IntoIterator<Item = K>) -> Vec<K> {
-        let (keys, calls) = self.drop_missing(keys, true).await;
-        for call in calls {
-            let is_found = call.read.progress.known == Known::Exists;
-            call.end(if is_found { Outcome::StorageHit } else { Outcome::Other });
+        let (keys, calls) = self.drop_missing(keys, false).await;
+        for mut call in calls {
+            // Only the query has found it, which must not pass for the handler's word.
+            let is_found = call.call.is_confirmed_to_exist();
+            call.end_with(if is_found { Verdict::Inconclusive } else { Verdict::Other });
         }
         keys
     }
@@ -127,13 +167,13 @@ impl<K: Key> Keyspace<K> {
     where
         Fut: Future<Output = Result<Vec<T>, E>>,
     {
-        let (keys, calls) = self.drop_missing(keys, false).await;
+        let (keys, calls) = self.drop_missing(keys, true).await;
         let records = if keys.is_empty() { Ok(Vec::new()) } else { load(keys).await };
-        let digest = |record| self.parts().digest(EncodedKey::new(&key_of(record)).as_bytes());
-        let found: HashSet<_> = records.iter().flatten().map(digest).collect();
-        for call in calls {
-            let is_found = found.contains(&call.read.key().digest);
-            call.end(outcome_of(records.as_ref().map(|_| is_found)));
+        let digest = |record| self.state().digest(EncodedKey::new(&key_of(record)).as_bytes());
+        let found: HashSet<_> = records.iter().flatten().map(digest).map(Digest::tag).collect();
+        for mut call in calls {
+            let is_found = found.contains(&call.call.key_tag());
+            call.end_with(verdict_of(records.as_ref().map(|_| is_found)));
         }
         records
     }
@@ -143,124 +183,163 @@ impl<K: Key> Keyspace<K> {
     /// It waits for the confirm query or the feed, as a request does, but is not counted as a
     /// lookup and is never picked for a check.
     pub async fn may_exist(&self, key: &K) -> bool {
-        let parts = self.parts();
-        let mut read =
-            Read::new(parts, Stages { filter: true, ..Stages::NONE }, EncodedKey::new(key), None);
-        (read.may_be_checked, read.progress.is_answer_unseen) = (false, true);
-        parts.mode() != Mode::Enforce
-            || poll_fn(|cx| read.poll_answer(parts, &mut Direct(None), cx)).await.is_none()
+        let (state, stages) = (self.state(), Stages { filter: true, ..Stages::NONE });
+        let mut call = DirectCall::with(state, stages, key, None, CallSite(None), |request| {
+            (request.may_be_checked, request.is_answer_seen) = (false, false);
+        });
+        // A question is no lookup, so nothing is counted or learned from its end.
+        call.has_ended = true;
+        state.mode() != Mode::Enforce || !poll_fn(|cx| call.poll_is_missing(cx)).await
     }
 
     async fn drop_missing(
         &self,
         keys: impl IntoIterator<Item = K>,
-        is_answer_unseen: bool,
-    ) -> (Vec<K>, Vec<Call<'_, K>>) {
-        let parts = self.parts();
+        is_answer_seen: bool,
+    ) -> (Vec<K>, Vec<DirectCall<'_>>) {
+        let state = self.state();
         let begin = |key| {
-            let mut call = Call::new(parts, WITHOUT_CACHE, &key);
-            call.read.progress.is_answer_unseen = is_answer_unseen;
+            let call =
+                DirectCall::with(state, Stages::ALL, &key, None, CallSite(None), |request| {
+                    (request.is_answer_seen, request.is_alone) = (is_answer_seen, false);
+                });
             (key, call, Poll::Pending)
         };
         let mut calls: Vec<_> = keys.into_iter().map(begin).collect();
         for some in calls.chunks_mut(JOINED_TOGETHER) {
             let cx = &mut Context::from_waker(Waker::noop());
-            let mut join = || {
-                some.iter_mut().for_each(|(_, call, own)| {
-                    *own = call.read.poll_answer(parts, &mut Direct(None), cx)
-                })
-            };
-            match &parts.confirm {
+            let mut join =
+                || some.iter_mut().for_each(|(_, call, own)| *own = call.poll_is_missing(cx));
+            match state.confirm() {
                 Some(confirm) => confirm.queue.together(join),
                 None => join(),
             }
         }
         let mut kept = (Vec::new(), Vec::new());
-        for (key, mut call, own) in calls {
-            let own = match own {
-                Poll::Ready(own) => own,
-                Poll::Pending => {
-                    poll_fn(|cx| call.read.poll_answer(parts, &mut Direct(None), cx)).await
-                }
+        for (key, mut call, is_missing) in calls {
+            let is_missing = match is_missing {
+                Poll::Ready(is_missing) => is_missing,
+                Poll::Pending => poll_fn(|cx| call.poll_is_missing(cx)).await,
             };
-            match own {
-                Some(((), outcome)) => call.end(outcome),
-                None => kept.extend([(key, call)]),
+            if !is_missing {
+                kept.extend([(key, call)]);
             }
         }
         kept
     }
 }
 
-fn outcome_of<E>(is_found: Result<bool, E>) -> Outcome {
+fn verdict_of<E>(is_found: Result<bool, E>) -> Verdict {
     match is_found {
-        Ok(true) => Outcome::StorageHit,
-        Ok(false) => Outcome::EmptyHit,
-        Err(_) => Outcome::Error,
+        Ok(true) => Verdict::Found,
+        Ok(false) => Verdict::Absent,
+        Err(_) => Verdict::Error,
     }
 }
 
-/// Counted exactly once, when it ends or is dropped.
-struct Call<'a, K> {
-    parts: &'a Arc<Parts>,
-    read: Read<K>,
-    outcome: Outcome,
+/// A call that no layer makes. It ends exactly once, even if it is dropped.
+struct DirectCall<'a> {
+    state: &'a Arc<KeyspaceState>,
+    call: Call,
+    site: CallSite,
+    caller: Option<Caller>,
+    has_ended: bool,
 }
 
-impl<'a, K: Key> Call<'a, K> {
-    fn new(parts: &'a Arc<Parts>, stages: Stages, key: &K) -> Self {
-        parts.note_mounted(stages);
-        Self {
-            parts,
-            read: Read::new(parts, stages, EncodedKey::new(key), None),
-            outcome: Outcome::Cancelled,
-        }
+impl<'a> DirectCall<'a> {
+    #[inline]
+    fn new(state: &'a Arc<KeyspaceState>, key: &impl Key, caller: Option<Caller>) -> Self {
+        Self::with(state, Stages::ALL, key, caller, CallSite(None), |_| {})
+    }
+
+    #[inline]
+    fn with(
+        state: &'a Arc<KeyspaceState>,
+        stages: Stages,
+        key: &impl Key,
+        caller: Option<Caller>,
+        site: CallSite,
+        adjust: impl FnOnce(&mut KeyedRequest),
+    ) -> Self {
+        let stages = Stages { cache: site.0.is_some(), ..stages };
+        state.mounted.note(stages);
+        let mut request = KeyedRequest::new(state, EncodedKey::new(key));
+        adjust(&mut request);
+        let mut call = Call::new(state, stages, caller);
+        call.read(state, request, Credentials::None);
+        Self { state, call, site, caller, has_ended: false }
+    }
+
+    #[inline]
+    fn poll_is_missing(&mut self, cx: &mut Context<'_>) -> Poll<bool> {
+        let own = self.call.poll_guards(self.state, &mut self.site, cx);
+        own.map(|own| own.map(|own| self.end(own.outcome, None)).is_some())
     }
 
     async fn run<T, E, Fut>(
         mut self,
-        mut asker: Direct,
+        refusal: Option<impl FnOnce() -> E>,
         lookup: impl FnOnce() -> Fut,
     ) -> Result<Option<T>, E>
     where
         Fut: Future<Output = Result<Option<T>, E>>,
     {
-        if let Some(((), outcome)) =
-            poll_fn(|cx| self.read.poll_answer(self.parts, &mut asker, cx)).await
-        {
-            self.end(outcome);
+        if poll_fn(|cx| self.poll_is_missing(cx)).await {
             return Ok(None);
         }
-        let record = lookup().await;
-        if let Ok(None) = record {
-            self.read.store(self.parts, Ok(Captured::new((), 0)));
+        let can_refuse = refusal.is_some();
+        let is_admitted = poll_fn(|cx| self.call.poll_limit(self.state, can_refuse, cx)).await;
+        if let Some(refusal) = refusal.filter(|_| !is_admitted) {
+            self.end(Outcome::Refused, None);
+            return Err(refusal());
         }
-        self.end(outcome_of(record.as_ref().map(Option::is_some)));
+        let (mut scope, mut lookup) = (self.call.scope(self.state), pin!(lookup()));
+        let record = poll_fn(|cx| scope.enter(|| lookup.as_mut().poll(cx))).await;
+        Scope::tell_outer(|outer| {
+            outer.is_second_hand |= scope.is_second_hand;
+            outer.outcome =
+                scope.outcome.filter(|&heard| heard == Outcome::CacheHit).or(outer.outcome);
+        });
+        if let Ok(None) = record {
+            let captured = (!scope.is_second_hand).then(|| Captured::new((), 0));
+            self.call.store(self.state, captured.ok_or(NotStored::SecondHand));
+        }
+        self.end_with(verdict_of(record.as_ref().map(Option::is_some)));
         record
     }
 
-    fn end(mut self, outcome: Outcome) {
-        self.outcome = outcome;
-        self.read.end(self.parts, outcome, true);
+    #[inline]
+    fn end_with(&mut self, verdict: Verdict) {
+        self.end(self.call.outcome_of(verdict), Some(verdict));
+    }
+
+    #[inline]
+    fn end(&mut self, outcome: Outcome, verdict: Option<Verdict>) {
+        if outcome.is_missing() {
+            // A layer further out would not hear when this record comes.
+            Scope::tell_outer(|outer| outer.is_second_hand = true);
+        }
+        if !std::mem::replace(&mut self.has_ended, true) {
+            let sender = || Sender { caller: self.caller, route: None };
+            self.call.end(self.state, outcome, verdict, sender);
+        }
     }
 }
 
-impl<K> Drop for Call<'_, K> {
+impl Drop for DirectCall<'_> {
+    #[inline]
     fn drop(&mut self) {
-        self.parts.observer.count(if std::thread::panicking() {
-            Outcome::Error
-        } else {
-            self.outcome
-        });
+        if !self.has_ended {
+            self.end(Outcome::of_dropped_call(), None);
+        }
     }
 }
 
-/// A caller with no protocol. Where it is in the user's code stands for the question that it asks.
-struct Direct(Option<(&'static Location<'static>, &'static str)>);
+/// Where a call is in the user's code, which stands for the question that it asks.
+struct CallSite(Option<(&'static Location<'static>, &'static str)>);
 
-impl Asker for Direct {
+impl Protocol for CallSite {
     type Answer = ();
-    type Absence = ();
 
     fn rejection(&mut self) -> Option<()> {
         Some(())
@@ -272,7 +351,7 @@ impl Asker for Direct {
         variant.shared_digest()
     }
 
-    fn replay(&self, (): &(), _: Duration) -> Option<()> {
+    fn replay(&self, _: &dyn Any, _: Duration) -> Option<()> {
         Some(())
     }
 }

@@ -14,24 +14,16 @@ use tokio::task::JoinSet;
 use tracing::Instrument;
 
 use super::announce::{Announcement, Announcer};
-use super::parts::Parts;
 use super::report::Report;
+use super::state::KeyspaceState;
 use crate::error::RebuildError;
 use crate::feed::Action;
 use crate::key::{EncodedKey, Key};
 use crate::outcome::{AlarmState, Mode};
-use crate::sync::Once;
-
-#[derive(Default)]
-pub(crate) struct LayersMade {
-    pub(crate) hit_rate: Once,
-    pub(crate) warned_of_order: Once,
-}
 
 /// Dropping this stops the background tasks.
 pub(crate) struct Running {
-    pub(crate) parts: Arc<Parts>,
-    pub(crate) layers: LayersMade,
+    pub(crate) state: Arc<KeyspaceState>,
     pub(super) runtime: Handle,
     pub(super) _tasks: JoinSet<()>,
 }
@@ -49,7 +41,7 @@ pub(crate) struct Running {
 /// use tower_miss_guard::{BoxError, Filter, Keyspace, NewKeys, Source, plain};
 ///
 /// # #[tokio::main] async fn main() -> Result<(), BoxError> {
-/// # async fn existing(_: Vec<i64>) -> Result<Vec<i64>, BoxError> { Ok(vec![]) }
+/// # async fn existing(mut ids: Vec<i64>) -> Result<Vec<i64>, BoxError> { ids.retain(|&id| id <= 100); Ok(ids) }
 /// # async fn load_user(id: i64) -> Result<Option<i64>, BoxError> { Ok((id <= 100).then_some(id)) }
 /// let users = Keyspace::<i64>::builder("users")
 ///     .confirm(existing)
@@ -71,12 +63,12 @@ impl<K: Key> Keyspace<K> {
         Self { running: Arc::new(running), key: PhantomData }
     }
 
-    pub(super) fn parts(&self) -> &Arc<Parts> {
-        &self.running.parts
+    pub(crate) fn state(&self) -> &Arc<KeyspaceState> {
+        &self.running.state
     }
 
     fn announcer(&self) -> Announcer<'_> {
-        Announcer::new(self.parts(), Duration::ZERO)
+        Announcer::new(self.state(), Duration::ZERO)
     }
 
     /// Announces that a record now exists. Call it after the commit. With a confirm query you need not.
@@ -152,7 +144,8 @@ impl<K: Key> Keyspace<K> {
         T: Send + 'static,
         E: Send + 'static,
     {
-        let (keyspace, running) = (self.clone(), self.parts().checks.write_began());
+        let keyspace = self.clone();
+        let running = self.state().stored().map(|stored| stored.checks.write_began());
         let write_and_announce = async move {
             let written = write.await?;
             let announcement = keyspace.created(&key_of(&written));
@@ -189,21 +182,21 @@ impl<K: Key> Keyspace<K> {
     /// Await it, under a timeout, before the process exits. Otherwise other instances go on answering
     /// "not found" for the keys that were still queued.
     pub async fn drained(&self) {
-        if let Some(feed) = &self.parts().feed {
+        if let Some(feed) = self.state().feed() {
             feed.outbox.drained().await;
         }
     }
 
     /// Whether the filter, if any, can be trusted, and the feed, if any, is caught up.
     pub fn is_ready(&self) -> bool {
-        self.parts().readiness().is_ok()
+        self.state().readiness().is_ok()
     }
 
     /// Waits until [`is_ready`](Self::is_ready). Failed scans are retried for ever, so put a
     /// timeout around this if start-up must not hang. Serving need not wait for it.
     pub async fn ready(&self) {
         loop {
-            let Parts { filter, feed, .. } = &**self.parts();
+            let (filter, feed) = (&self.state().filter, self.state().feed());
             let wakers = filter
                 .iter()
                 .map(|filter| &filter.readied)
@@ -224,7 +217,7 @@ impl<K: Key> Keyspace<K> {
     /// If there is nothing to scan, the scan fails, or the snapshot cannot be saved. See
     /// [`RebuildError`].
     pub fn rebuild(&self) -> impl Future<Output = Result<(), RebuildError>> + Send + use<K> {
-        let request = self.parts().filter.as_ref().map(|filter| filter.rebuilds.request());
+        let request = self.state().filter.as_ref().map(|filter| filter.rebuilds.request());
         async move { request.ok_or(RebuildError::NoSource)?.await }
     }
 
@@ -241,26 +234,26 @@ impl<K: Key> Keyspace<K> {
         self.announcer().resync().send()
     }
 
-    /// Switches rejecting on or off, in this process only. See [`Mode`].
+    /// Changes the [`Mode`], in this process only.
     pub fn set_mode(&self, mode: Mode) {
-        self.parts().mode.store(mode as usize, Relaxed);
+        self.state().mode.store(mode as usize, Relaxed);
     }
 
     /// The current counts, rates, health and advice.
     pub fn report(&self) -> Report {
-        Report::of(self.parts()).0
+        Report::of(self.state()).0
     }
 
     /// Returns a receiver that sees each change in the state of the [`Alarm`](crate::Alarm).
     pub fn alarm(&self) -> watch::Receiver<AlarmState> {
-        self.parts().observer.alarm.subscribe()
+        self.state().observer.alarm.subscribe()
     }
 
     /// Brings the `metrics` recorder up to date. This happens once a second anyway; call it before
     /// rendering a scrape that must be exact.
     #[cfg(feature = "metrics")]
     pub fn export_metrics(&self) {
-        super::metrics::export(self.parts());
+        super::metrics::export(self.state());
     }
 }
 
@@ -272,6 +265,6 @@ impl<K> Clone for Keyspace<K> {
 
 impl<K> fmt::Debug for Keyspace<K> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Keyspace").field(&self.running.parts.name).finish()
+        f.debug_tuple("Keyspace").field(&self.running.state.name).finish()
     }
 }

@@ -1,17 +1,18 @@
 //! What a keyspace has seen, and the state that it is in.
 
-use super::parts::Parts;
+use super::state::KeyspaceState;
 use crate::confirm::health::ConfirmHealth;
 use crate::counters::Totals;
 use crate::feed::health::FeedHealth;
 use crate::filter::health::FilterHealth;
+use crate::limit::health::LimitHealth;
 use crate::negative::health::CacheHealth;
 use crate::observe::counts::Counts;
 use crate::observe::missing::MissingKeys;
-use crate::outcome::AlarmState;
+use crate::outcome::{AlarmState, Mode};
 
 /// The result of [`Keyspace::report`](crate::Keyspace::report). Feature `serde` makes it
-/// serialisable. It holds keys that clients sent, so do not publish it.
+/// serialisable. It holds keys that clients sent, and their addresses, so do not publish it.
 ///
 /// ```
 /// # fn print(users: tower_miss_guard::Keyspace<i64>) {
@@ -25,6 +26,8 @@ use crate::outcome::AlarmState;
 pub struct Report {
     /// The keyspace's name.
     pub keyspace: String,
+    /// Its mode.
+    pub mode: Mode,
     /// Calls through `protect`, `HitRateLayer` and `find` since the start.
     pub total: Counts,
     /// The same calls within the [sliding window](crate::KeyspaceBuilder::window), by default 60 s.
@@ -39,31 +42,37 @@ pub struct Report {
     pub filter: Option<FilterHealth>,
     /// The confirm query, if there is one.
     pub confirm: Option<ConfirmHealth>,
+    /// The miss limit.
+    pub limit: LimitHealth,
     /// The change feed, if there is one.
     pub feed: Option<FeedHealth>,
 }
 
 impl Report {
     /// A report, and the totals that it was made from.
-    pub(super) fn of(parts: &Parts) -> (Self, Totals) {
-        let (totals, window) = parts.observer.totals();
-        let not_ready = parts.readiness().err();
+    pub(super) fn of(state: &KeyspaceState) -> (Self, Totals) {
+        let (totals, window) = state.observer.totals();
+        let not_ready = state.readiness().err();
         let report = Self {
-            keyspace: parts.name.to_string(),
+            keyspace: state.name.to_string(),
+            mode: state.mode(),
             total: Counts::new(&totals),
             window: Counts::new(&window),
-            alarm: *parts.observer.alarm.borrow(),
-            missing: parts.observer.missing_keys(parts.guards(), &window),
-            negative_cache: CacheHealth::of(&parts.negative, &totals),
-            filter: parts
+            alarm: *state.observer.alarm.borrow(),
+            missing: state.observer.missing_keys(state.guards(), &window),
+            negative_cache: CacheHealth::of(
+                state.stored().map(|stored| &*stored.negative),
+                &totals,
+            ),
+            filter: state
                 .filter
                 .as_ref()
-                .map(|filter| FilterHealth::of(filter, parts.mode(), not_ready, &totals, &window)),
-            confirm: parts
-                .confirm
-                .as_ref()
-                .map(|confirm| ConfirmHealth::of(confirm, parts.clock.now(), &totals, &window)),
-            feed: parts.feed.as_ref().map(|feed| FeedHealth::of(feed, &totals)),
+                .map(|filter| FilterHealth::of(filter, state.mode(), not_ready, &totals, &window)),
+            confirm: state
+                .confirm()
+                .map(|confirm| ConfirmHealth::of(confirm, state.clock.now(), &totals, &window)),
+            limit: LimitHealth::of(&state.limit, &totals, &window),
+            feed: state.feed().map(|feed| FeedHealth::of(feed, &totals)),
         };
         (report, totals)
     }

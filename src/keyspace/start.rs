@@ -13,12 +13,12 @@ use tracing::Instrument;
 
 use super::builder::KeyspaceBuilder;
 use super::handle::{Keyspace, Running};
-use super::parts::Parts;
 use super::peers::FeedPeers;
+use super::state::{Certainty, KeyspaceState, Stored};
 use super::suspects::count_wrong_rejections;
 use crate::checks::{self, Checks};
 use crate::clock::Clock;
-use crate::confirm::state::ConfirmState;
+use crate::confirm::state::{self as confirm, ConfirmState};
 use crate::confirm::task::Confirmer;
 use crate::counters::Counters;
 use crate::error::ConfigError;
@@ -29,11 +29,10 @@ use crate::filter::rebuild::context::Context;
 use crate::filter::rebuild::task::{Plan, keep_current};
 use crate::filter::state::Environment;
 use crate::key::{Key, secret_seed};
-use crate::lifetime::{self, Lifetime};
+use crate::limit::Limit;
 use crate::negative::store::NegativeStore;
 use crate::observe::alarm::Alarm;
 use crate::observe::observer::{Observer, TICK};
-use crate::outcome::Mode;
 
 const FEED_TIMEOUTS: RangeInclusive<Duration> = Duration::from_millis(50)..=Duration::from_secs(10);
 
@@ -49,7 +48,7 @@ impl<K: Key> KeyspaceBuilder<K> {
         )?;
         ConfigError::unless(self.window >= TICK, "window", "must be a second or more")?;
         ConfigError::unless(
-            self.confirms_per_second > 0,
+            self.confirms_per_second != Some(0),
             "confirms_per_second",
             "must be 1 or more",
         )?;
@@ -58,6 +57,8 @@ impl<K: Key> KeyspaceBuilder<K> {
             "feed",
             "a confirm query already finds the keys that other instances create, so remove the feed",
         )?;
+        ConfigError::unless(self.max_confirm_keys > 0, "max_confirm_keys", "must be 1 or more")?;
+        self.negative.check()?;
         self.alarm.check()?;
         let runtime = Handle::try_current()
             .map_err(|_| ConfigError::new("runtime", "call `start` inside a tokio runtime"))?;
@@ -75,95 +76,90 @@ impl<K: Key> KeyspaceBuilder<K> {
     /// If a setting is out of range, two settings do not go together, or there is no tokio runtime
     /// with timers. A runtime without timers is found by catching tokio's panic, whose message is
     /// printed.
-    pub fn start(mut self) -> Result<Keyspace<K>, ConfigError> {
+    pub fn start(self) -> Result<Keyspace<K>, ConfigError> {
         let runtime = self.check()?;
         let seed = || secret_seed().map_err(|error| ConfigError::new("runtime", error));
         let (name, clock) = (Arc::<str>::from(self.name), Clock::start());
         let counters = Arc::new(Counters::default());
-        if self.confirm.is_some() && self.negative.lifetime == Lifetime::Growing {
-            self.negative.lifetime = Lifetime::Fixed(lifetime::LONGEST);
-        }
-        let negative = Arc::new(NegativeStore::new(self.negative)?);
         let environment = Environment {
             keyspace: name.clone(),
             clock,
             counters: counters.clone(),
-            hold_off: negative.settings.hold_off,
+            hold_off: self.negative.hold_off,
             has_feed: self.feed.is_some(),
             has_confirm: self.confirm.is_some(),
         };
-        let mode = self.filter.as_ref().map_or(Mode::Enforce, |filter| filter.mode);
-        let (is_announced, is_scanned) =
-            self.filter.as_ref().map_or((false, false), Filter::is_announced_and_scanned);
-        let expects_announcements = is_announced && self.confirm.is_none();
-        let checks = Checks::new(checks::Settings {
-            one_in: self
-                .filter
-                .as_ref()
-                .and_then(|filter| filter.check_one_in)
-                .unwrap_or(checks::DEFAULT_ONE_IN),
-            repeats: expects_announcements && is_scanned,
-            expects_announcements,
-        });
-        let confirmer = self.confirm.map(|query| {
-            let (state, queue) = ConfirmState::new();
-            let (gap, max_wait) =
-                (Duration::from_secs(1) / self.confirms_per_second, negative.settings.max_wait);
-            Confirmer {
-                state: Arc::new(state),
-                queue,
-                query,
-                gap,
-                max_wait,
-                clock,
-                counters: counters.clone(),
-            }
-        });
+        let mode = self.mode.or(self.filter.as_ref().map(|filter| filter.mode)).unwrap_or_default();
+        let check_one_in = self.filter.as_ref().and_then(|filter| filter.check_one_in);
+        let checks = checks::Settings {
+            one_in: check_one_in.unwrap_or(checks::DEFAULT_ONE_IN),
+            repeats: self.filter.as_ref().map(Filter::is_announced_and_scanned)
+                == Some((true, true)),
+        };
         let (filter, plan) =
             self.filter.map(|filter| filter.build(environment)).transpose()?.unzip();
-        let id = format!("{:032x}", u128::from_le_bytes(seed()?));
-        let member = Member::new(&name, &K::kind(), &id, self.feed_settings.timeout);
-        let follower =
-            self.feed.map(|log| Follower::new(log, member, self.feed_settings, counters.clone()));
-        let parts = Arc::new(Parts {
+        let filter = filter.map(Arc::new);
+        let observer = Observer::new(self.window, self.negative.lifetime, clock, counters.clone());
+
+        let (mut confirmer, mut follower) = (None, None);
+        let certainty = if let Some(query) = self.confirm {
+            let (state, queue) = ConfirmState::new(confirm::Settings {
+                calls_per_second: self.confirms_per_second,
+                max_keys: self.max_confirm_keys,
+                max_wait: self.negative.max_wait,
+                has_checks: checks.one_in > 0,
+                log_keys: self.log_keys,
+            });
+            let (state, filter) = (Arc::new(state), filter.clone());
+            let scanned =
+                Box::new(move || filter.iter().flat_map(|filter| filter.sample()).collect());
+            confirmer =
+                Some(Confirmer::new(state.clone(), queue, query, scanned, clock, counters.clone()));
+            Certainty::Confirmed(state)
+        } else {
+            let id = format!("{:032x}", u128::from_le_bytes(seed()?));
+            let member = Member::new(&name, &K::kind(), &id, self.feed_settings.timeout);
+            follower = self
+                .feed
+                .map(|log| Follower::new(log, member, self.feed_settings, counters.clone()));
+            Certainty::Stored(Stored {
+                negative: Arc::new(NegativeStore::new(self.negative)?),
+                feed: follower.as_ref().map(|follower| follower.feed.clone()),
+                checks: Arc::new(Checks::new(checks)),
+            })
+        };
+        let state = Arc::new(KeyspaceState {
             hasher: SipHasher13::new_with_key(&seed()?),
+            limit: Arc::new(Limit::new(self.limit, clock, counters.clone())?),
             mounted: Default::default(),
-            observer: Observer::new(
-                self.window,
-                negative.settings.lifetime,
-                clock,
-                counters.clone(),
-            ),
-            filter: filter.map(Arc::new),
-            feed: follower.as_ref().map(|follower| follower.feed.clone()),
-            confirm: confirmer.as_ref().map(|confirmer| confirmer.state.clone()),
-            checks: Arc::new(checks),
             found_lately: Default::default(),
             mode: (mode as usize).into(),
+            log_keys: self.log_keys,
             name,
             clock,
             counters,
-            negative,
+            certainty,
+            filter,
+            observer,
         });
-        let _tasks = spawn_tasks(&parts, plan, confirmer, follower, self.alarm, self.log_keys);
-        Ok(Keyspace::new(Running { parts, layers: Default::default(), runtime, _tasks }))
+        let _tasks = spawn_tasks(&state, plan, confirmer, follower, self.alarm);
+        Ok(Keyspace::new(Running { state, runtime, _tasks }))
     }
 }
 
 fn spawn_tasks(
-    parts: &Arc<Parts>,
+    state: &Arc<KeyspaceState>,
     plan: Option<Plan>,
     confirmer: Option<Confirmer>,
     follower: Option<Follower>,
     alarm: Alarm,
-    log_keys: bool,
 ) -> JoinSet<()> {
     // At the highest level, so that a warning names its keyspace whatever is filtered out.
-    let span = tracing::error_span!(parent: None, "keyspace", name = &*parts.name);
+    let span = tracing::error_span!(parent: None, "keyspace", name = &*state.name);
     let mut tasks = JoinSet::new();
     let mut spawn = |task: BoxFuture<'static, ()>| drop(tasks.spawn(task.instrument(span.clone())));
 
-    let observed = parts.clone();
+    let observed = state.clone();
     spawn(Box::pin(async move {
         let export = || {
             #[cfg(feature = "metrics")]
@@ -171,23 +167,24 @@ fn spawn_tasks(
         };
         observed.observer.run(&observed.name, alarm, || observed.guards(), export).await;
     }));
-    spawn(Box::pin(count_wrong_rejections(parts.clone(), log_keys)));
+    spawn(Box::pin(count_wrong_rejections(state.clone())));
+    spawn(Box::pin(state.limit.clone().run()));
     if let Some(confirmer) = confirmer {
         spawn(Box::pin(confirmer.run()));
     }
-    if let Some((filter, plan)) = parts.filter.clone().zip(plan) {
-        let peers = parts.feed.clone().map(|feed| {
-            Box::new(FeedPeers { feed, filter: filter.clone(), hasher: parts.hasher }) as _
+    if let Some((filter, plan)) = state.filter.clone().zip(plan) {
+        let peers = state.feed().cloned().map(|feed| {
+            Box::new(FeedPeers { feed, filter: filter.clone(), hasher: state.hasher }) as _
         });
-        let parts = parts.clone();
-        let forget_absences = Box::new(move || parts.apply(Action::Clear, [], Duration::ZERO));
+        let state = state.clone();
+        let forget_absences = Box::new(move || state.apply(Action::Clear, [], Duration::ZERO));
         spawn(Box::pin(keep_current(Context { filter, peers, forget_absences }, plan)));
     }
     if let Some(follower) = follower {
         spawn(Box::pin(follower.feed.clone().send_queued()));
-        let parts = parts.clone();
+        let state = state.clone();
         let apply = move |change: &Change| {
-            parts.apply(change.action, change.keys.iter().map(Vec::as_slice), change.hold)
+            state.apply(change.action, change.keys.iter().map(Vec::as_slice), change.hold)
         };
         spawn(Box::pin(follower.run(apply)));
     }

@@ -1,15 +1,12 @@
 use std::mem;
 
-#[cfg(feature = "axum")]
-use http::Extensions;
-use http::{HeaderMap, Method, Request, Uri};
+use http::{Extensions, HeaderMap, Method, Request, Uri};
 
 /// A request less its body, so that key readers need not be generic.
 pub(crate) trait RequestHead {
     fn method(&self) -> &Method;
     fn uri(&self) -> &Uri;
     fn headers(&self) -> &HeaderMap;
-    #[cfg(feature = "axum")]
     fn extensions(&self) -> &Extensions;
     #[cfg(feature = "axum")]
     fn extensions_mut(&mut self) -> &mut Extensions;
@@ -29,7 +26,6 @@ impl<B> RequestHead for Request<B> {
         self.headers()
     }
 
-    #[cfg(feature = "axum")]
     fn extensions(&self) -> &Extensions {
         self.extensions()
     }

@@ -1,9 +1,9 @@
 //! What axum's router has done to a request. HTTP and gRPC lookups can sit inside one too.
 
-use std::any::type_name;
-use std::sync::Once;
+use std::fmt::{self, Write};
+use std::ptr;
 
-use http::{Request, Uri};
+use http::{Extensions, Uri};
 
 use super::head::Head;
 use crate::lookup::Variant;
@@ -66,27 +66,48 @@ impl Head<'_> {
         variant.field(target.as_bytes());
         variant.field(if original == target { b"" } else { original.as_bytes() });
     }
+
+    /// What the report calls the request's route.
+    pub(super) fn route_name(&self) -> &str {
+        #[cfg(feature = "axum")]
+        if let Some(route) = self.extensions().get().map(axum::extract::MatchedPath::as_str) {
+            return route;
+        }
+        let path = self.target().path();
+        path.match_indices('/').nth(1).map_or(path, |(second, _)| &path[..=second])
+    }
+
+    /// Without the types of the app's own axum, `/users/7` and `/orders/7` both look like `/7` inside
+    /// nested routers. The router's extensions can then still be told by their names.
+    #[inline]
+    pub(super) fn hides_its_url(&self) -> bool {
+        let mut is_hidden = false;
+        if ptr::eq(self.original_uri(), self.uri()) && !self.extensions().is_empty() {
+            for_each_type_name(self.extensions(), |name| {
+                let is = |router_type| name.starts_with("axum::") && name.ends_with(router_type);
+                is_hidden |= ["::OriginalUri", "::UrlParams", "::NestedPath"].into_iter().any(is);
+            });
+        }
+        is_hidden
+    }
 }
 
-/// Without the types of the app's own axum, `/users/7` and `/orders/7` both look like `/7` inside
-/// nested routers. A request that has met a router has extensions.
-#[inline]
-pub(super) fn hides_its_url<B: 'static>(request: &Request<B>) -> bool {
-    let body = type_name::<B>();
-    #[cfg(feature = "axum")]
-    let unknown_axum = std::any::TypeId::of::<B>() != std::any::TypeId::of::<axum::body::Body>()
-        && body.ends_with("axum_core::body::Body");
-    #[cfg(not(feature = "axum"))]
-    let unknown_axum = body.contains("axum_core::");
-    let hidden = unknown_axum && !request.extensions().is_empty();
-    static WARNED: Once = Once::new();
-    if hidden {
-        WARNED.call_once(|| {
-            tracing::warn!(
-                "requests pass through unguarded: enable the `axum` feature of tower-miss-guard \
-                 and use axum 0.8, or wrap the whole `Router` in the layer"
-            )
-        });
+pub(super) fn for_each_type_name(extensions: &Extensions, mut each: impl FnMut(&str)) {
+    let mut names = Pieces(|piece: &str| {
+        if !matches!(piece, "{" | ", " | "}" | "") {
+            each(piece);
+        }
+    });
+    // `Debug` is the only way to list them. If its form changes, every request has an unknown one.
+    let _infallible = write!(names, "{extensions:?}");
+}
+
+/// Hands on each piece of formatted text, with no allocation.
+struct Pieces<F>(F);
+
+impl<F: FnMut(&str)> Write for Pieces<F> {
+    fn write_str(&mut self, piece: &str) -> fmt::Result {
+        self.0(piece);
+        Ok(())
     }
-    hidden
 }

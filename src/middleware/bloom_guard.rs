@@ -1,11 +1,8 @@
 //! The layer that rejects missing keys, and its service.
 
-use std::fmt;
 use std::sync::Arc;
 
-use tower_layer::Layer;
-
-use super::config::{CloneService, Config};
+use super::config::Config;
 pub use super::future::ResponseFuture;
 use super::service::MissGuard;
 use crate::keyspace::handle::Keyspace;
@@ -39,7 +36,7 @@ pub struct BloomGuardLayer<L>(Arc<Config<L>>);
 impl<L: Keyed> BloomGuardLayer<L> {
     /// A layer for the requests that `lookup` reads.
     pub fn new(keyspace: &Keyspace<L::Key>, lookup: L) -> Self {
-        if keyspace.running.parts.filter.is_none() && keyspace.running.parts.confirm.is_none() {
+        if !keyspace.state().can_reject() {
             tracing::warn!(
                 ?keyspace,
                 "`BloomGuardLayer` rejects nothing: give the keyspace a `filter` or `confirm`"
@@ -49,22 +46,4 @@ impl<L: Keyed> BloomGuardLayer<L> {
     }
 }
 
-impl<S: CloneService, L> Layer<S> for BloomGuardLayer<L> {
-    type Service = MissGuard<S, L>;
-
-    fn layer(&self, inner: S) -> Self::Service {
-        MissGuard::new(inner, &self.0)
-    }
-}
-
-impl<L> Clone for BloomGuardLayer<L> {
-    fn clone(&self) -> Self {
-        Self(self.0.clone())
-    }
-}
-
-impl<L> fmt::Debug for BloomGuardLayer<L> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("BloomGuardLayer").field(&self.0).finish()
-    }
-}
+super::impl_layer!(BloomGuardLayer);

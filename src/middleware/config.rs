@@ -4,15 +4,14 @@ use std::any::TypeId;
 use std::fmt;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use foldhash::SharedSeed;
 use foldhash::quality::SeedableRandomState;
 
-use crate::keyspace::drop_ins;
 use crate::keyspace::handle::{Keyspace, Running};
-use crate::keyspace::parts::Parts;
 use crate::keyspace::stages::Stages;
+use crate::keyspace::state::KeyspaceState;
 use crate::lookup::Keyed;
 
 /// A service that the layers can wrap: any that is `Clone`.
@@ -32,13 +31,15 @@ impl<S: Clone + 'static> CloneService for S {}
 /// not share a reference count.
 #[repr(align(128))]
 pub(super) struct Config<L> {
-    pub(super) parts: Arc<Parts>,
+    pub(super) state: Arc<KeyspaceState>,
     pub(super) lookup: Arc<L>,
     pub(super) stages: Stages,
     /// Services share answers only if they have one type and come from one layer or its clones.
     pub(super) service_id: u64,
-    pub(super) address_hasher: SeedableRandomState,
-    pub(super) running: Arc<Running>,
+    pub(super) url_hasher: SeedableRandomState,
+    /// Set when the inner service has failed to become ready, until it next does.
+    pub(super) inner_has_failed: AtomicBool,
+    running: Arc<Running>,
 }
 
 fn with_type<T: 'static>(id: u64) -> u64 {
@@ -53,35 +54,52 @@ impl<L> Config<L> {
         // Not one for each `Layer::layer` call, which servers make for each connection or request.
         static LAYERS: AtomicU64 = AtomicU64::new(0);
         let (running, service_id) = (keyspace.running.clone(), LAYERS.fetch_add(1, Relaxed));
-        running.parts.note_mounted(stages);
-        if stages.cache && lookup.depends_on_any_record() {
-            drop_ins::add(&running.parts.negative, &running.parts.counters, running.parts.clock);
+        running.state.mounted.note(stages);
+        if stages.filter && running.state.can_reject() && lookup.lacks_audience() {
+            tracing::warn!(
+                ?keyspace,
+                "no key is rejected until the lookup says who may learn that a key is absent: \
+                 call `existence_is_public()` or `existence_known_to::<YourAuthExtension>()`"
+            );
         }
-        let secret = running.parts.digest(&service_id.to_le_bytes()).low();
+        let secret = running.state.digest(&service_id.to_le_bytes()).low();
         Arc::new(Self {
-            address_hasher: SeedableRandomState::with_seed(secret, SharedSeed::global_random()),
-            parts: running.parts.clone(),
+            url_hasher: SeedableRandomState::with_seed(secret, SharedSeed::global_random()),
+            state: running.state.clone(),
             lookup: Arc::new(lookup),
             stages,
             service_id,
+            inner_has_failed: AtomicBool::new(false),
             running,
         })
     }
 
     pub(super) fn for_service<S: 'static>(&self) -> Arc<Self> {
         Arc::new(Self {
-            parts: self.parts.clone(),
+            state: self.state.clone(),
             lookup: self.lookup.clone(),
             stages: self.stages,
-            address_hasher: self.address_hasher.clone(),
+            url_hasher: self.url_hasher.clone(),
             service_id: with_type::<S>(self.service_id),
+            inner_has_failed: AtomicBool::new(false),
             running: self.running.clone(),
         })
+    }
+
+    /// A guard has answered, and no layer of its keyspace was around it to count that.
+    pub(super) fn warn_of_order(&self) {
+        let KeyspaceState { name, mounted, .. } = &*self.state;
+        if mounted.hit_rate.has_happened() && mounted.warned_of_order.first() {
+            tracing::warn!(
+                keyspace = &**name,
+                "a guard's answers go uncounted: put `HitRateLayer` outside the guards, or use `protect`"
+            );
+        }
     }
 }
 
 impl<L> fmt::Debug for Config<L> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Keyspace").field(&self.parts.name).finish()
+        f.debug_tuple("Keyspace").field(&self.state.name).finish()
     }
 }

@@ -1,24 +1,28 @@
 //! What a layer does with one request before the inner service sees it, and with the answer after.
 
 use std::hash::BuildHasher;
-use std::pin::Pin;
+use std::marker::PhantomData;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
+use futures::FutureExt;
 use tower_service::Service;
 
-use super::asker::LookupAsker;
 use super::config::Config;
-use super::scope::{self, KeyspaceId, Note};
+use super::protocol::{LookupProtocol, sender};
 use super::write::{Reach, Write};
 use crate::clock::LazyTimeout;
 use crate::counters::Counter;
 use crate::key::EncodedKey;
 use crate::keyspace::announce::Announcement;
-use crate::keyspace::read::Read;
-use crate::lookup::{Intent, Lookup, Verdict};
+use crate::keyspace::call::Call;
+use crate::keyspace::request::{KeyedRequest, OwnAnswer};
+use crate::limit::Risk;
+use crate::lookup::{Intent, Lookup, Replays, Verdict};
+use crate::observe::missing::Sender;
 use crate::outcome::{NotStored, Outcome, PassReason};
+use crate::scope::Scope;
 
 /// How long an absent answer is held back for the rest of its body.
 const CAPTURE_TIME: Duration = Duration::from_secs(1);
@@ -28,45 +32,34 @@ pub(super) type Answer<S, L, Req> = Result<
     <S as Service<Req>>::Error,
 >;
 
-#[expect(clippy::large_enum_variant, reason = "a read must not allocate")]
-enum Kind<K> {
-    /// The request's body has not shown it yet.
-    Unknown,
-    /// It is for another route, or is over.
-    Uncounted,
-    /// A read of an address that was found lately, with the hash of that address.
-    FoundLately(u64),
-    Read(Read<K>),
-    ReadWithoutKey,
-    Write(Box<Write>),
-    Other,
-}
-
-/// On a "not found": the first keyspace whose guard saw it. Only that one will hear when it ends.
-#[derive(Clone, Copy)]
-struct GuardedBy(KeyspaceId);
-
-/// What remains to be done with the answer.
-enum Remaining {
-    Verdict,
-    Capture(LazyTimeout),
+/// What a request does next. It takes these in order, and skips those that it does not need.
+enum Step {
+    ReadIntent,
+    PassGuards,
+    PassLimit,
+    /// The inner service has the request, or is about to.
+    AwaitVerdict,
+    StoreAnswer(LazyTimeout),
     /// The answer is held back until the other instances can know of the write.
-    Announcement(Announcement, Outcome),
-    Count(Outcome),
+    Announce(Announcement, Verdict),
+    /// With no outcome, the request was for another route.
+    Done(Option<Outcome>),
 }
 
-/// Counts its call exactly once, when that ends or is dropped.
+/// Ends its call exactly once, even if it is dropped.
 pub(super) struct Exchange<S, L, Req>
 where
     S: Service<Req>,
     L: Lookup<Req, S::Response, S::Error>,
 {
-    config: Arc<Config<L>>,
-    state: L::State,
-    kind: Kind<L::Key>,
-    remaining: Remaining,
-    is_redirect: bool,
-    note: Note,
+    pub(super) config: Arc<Config<L>>,
+    scratch: L::State,
+    step: Step,
+    call: Call,
+    scope: Scope,
+    write: Option<Box<Write>>,
+    /// Kept for the report, if the request is likely to miss.
+    sender: Option<Box<Sender>>,
 }
 
 impl<S, L, Req> Exchange<S, L, Req>
@@ -75,15 +68,21 @@ where
     L: Lookup<Req, S::Response, S::Error>,
 {
     #[inline]
-    pub(super) fn new(config: Arc<Config<L>>) -> Self {
-        let note = Note::new(&config.parts);
+    pub(super) fn new(config: Arc<Config<L>>, request: &Req) -> Self {
+        let Config { state, lookup, stages, .. } = &*config;
+        let refusals = lookup.refusals().filter(|_| stages.protects());
+        let mut call = Call::new(state, *stages, refusals.and_then(|of| of.caller(request)));
+        let url = lookup.url(request).filter(|_| stages.protects());
+        let is_known =
+            url.is_some_and(|url| call.was_found_lately(state, config.url_hasher.hash_one(url)));
         Self {
+            step: if is_known { Step::PassLimit } else { Step::ReadIntent },
+            scratch: L::State::default(),
+            scope: Scope::NONE,
+            write: None,
+            sender: None,
+            call,
             config,
-            state: L::State::default(),
-            kind: Kind::Unknown,
-            remaining: Remaining::Verdict,
-            is_redirect: false,
-            note,
         }
     }
 
@@ -94,67 +93,101 @@ where
         request: &mut Req,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Answer<S, L, Req>>> {
-        let Config { parts, lookup, stages, .. } = &*self.config;
-        if let Kind::Unknown = self.kind {
-            let address =
-                lookup.address(request).map(|address| self.config.address_hasher.hash_one(address));
-            if let Some(address) =
-                address.filter(|&address| parts.found_lately.skips_guards(address))
-            {
-                self.kind = Kind::FoundLately(address);
-                return Poll::Ready(None);
-            }
-            self.kind = kind_of(
-                &self.config,
-                ready!(lookup.poll_intent(&mut self.state, request, cx)),
-                address,
-            );
+        if let Step::ReadIntent = self.step {
+            let intent = ready!(self.config.lookup.poll_intent(&mut self.scratch, request, cx));
+            self.step = self.begin(intent, request);
         }
-        match &mut self.kind {
-            Kind::Read(read) if stages.guards() => {
-                let mut asker = LookupAsker::new(&self.config, &self.state, request);
-                if let Some((mut answer, outcome)) = ready!(read.poll_answer(parts, &mut asker, cx))
-                {
-                    answer.iter_mut().for_each(|response| L::set_outcome(response, outcome));
-                    self.remaining = Remaining::Count(outcome);
-                    scope::note_absorbed(&self.config.running, outcome, stages.count);
-                    return Poll::Ready(Some(answer));
+        let config = &*self.config;
+        if let Step::PassGuards = self.step {
+            let (scratch, answer) = (&mut self.scratch, PhantomData);
+            let protocol = &mut LookupProtocol { config, scratch, request, answer };
+            match ready!(self.call.poll_guards(&config.state, protocol, cx)) {
+                Some(OwnAnswer { answer, outcome, .. }) => {
+                    return Poll::Ready(Some(self.end_with_own(answer, outcome, request)));
                 }
-                if read.slot().is_some() {
-                    lookup.keep(&mut self.state, request);
-                }
+                None => self.step = Step::PassLimit,
             }
-            Kind::Write(_) => lookup.keep(&mut self.state, request),
-            _ => {}
+        }
+        if let Step::PassLimit = self.step {
+            let refusals = config.lookup.refusals();
+            let is_admitted = ready!(self.call.poll_limit(&config.state, refusals.is_some(), cx));
+            if let Some(refusal) = refusals.filter(|_| !is_admitted).map(|of| of.refusal()) {
+                return Poll::Ready(Some(self.end_with_own(refusal, Outcome::Refused, request)));
+            }
+            self.hand_on(request);
         }
         Poll::Ready(None)
     }
 
-    /// Whether the layer has no part in the call but to count it.
     #[inline]
-    pub(super) fn is_bystander(&self) -> bool {
-        matches!(self.kind, Kind::FoundLately(_) | Kind::Uncounted)
+    fn begin(&mut self, intent: Intent<L::Key>, request: &Req) -> Step {
+        let Config { state, lookup, stages, .. } = &*self.config;
+        let may_be_told = matches!(intent, Intent::Read(_));
+        match intent {
+            Intent::Read(key) | Intent::UndisclosedRead(key) => {
+                let mut read = KeyedRequest::new(state, key);
+                (read.may_be_told, read.may_be_replayed) =
+                    (may_be_told, lookup.replays().is_some());
+                self.call.read(state, read, lookup.credentials(&self.scratch, request));
+                Step::PassGuards
+            }
+            Intent::Write(key) => self.begin_write(key, Reach::Creates, false),
+            Intent::WriteAnywhere(key) => self.begin_write(key, Reach::CreatesAnything, false),
+            Intent::Delete(key) => self.begin_write(key, Reach::Changes, false),
+            Intent::WriteToExisting(key) => self.begin_write(key, Reach::Changes, true),
+            Intent::Unreadable => {
+                let reason = PassReason::KeyUnreadable;
+                state.counters.add_many(Counter::FilterPassed(reason), stages.filter.into());
+                state.counters.add_many(Counter::CachePassed(reason), stages.cache.into());
+                Step::PassLimit
+            }
+            Intent::Other => {
+                self.call.write(None);
+                Step::PassLimit
+            }
+            Intent::Foreign => Step::Done(None),
+        }
+    }
+
+    fn begin_write(&mut self, key: EncodedKey<L::Key>, reach: Reach, must_exist: bool) -> Step {
+        let Config { state, stages, .. } = &*self.config;
+        let mut request = KeyedRequest::new(state, key);
+        (request.may_be_told, request.may_be_replayed) = (must_exist, false);
+        if stages.guards() {
+            self.write = Write::new(state, reach, request.key()).map(Box::new);
+        }
+        self.call.write(Some(request));
+        if must_exist { Step::PassGuards } else { Step::PassLimit }
+    }
+
+    #[inline]
+    fn hand_on(&mut self, request: &Req) {
+        let Config { state, lookup, stages, .. } = &*self.config;
+        if let Some(replays) = lookup.replays().filter(|_| self.call.would_store()) {
+            replays.keep(&mut self.scratch, request);
+        }
+        let may_miss = self.call.risk != Risk::KnownKey || self.call.is_in_flood(state);
+        if stages.count && may_miss && lookup.refusals().is_some() {
+            self.sender = Some(Box::new(sender(&**lookup, request)));
+        }
+        (self.scope, self.step) = (self.call.scope(state), Step::AwaitVerdict);
     }
 
     #[inline]
     pub(super) fn call(&mut self, inner: &mut S, request: Req) -> S::Future {
         // For `call` alone: a handler that writes the key through a guard of its own may read it
         // back before this write ends.
-        let write = if let Kind::Write(write) = &self.kind { Some(write.digest) } else { None };
-        scope::with_in_hand(write, || self.in_scope(|| inner.call(request)))
+        self.scope.write_in_hand = self.write.as_mut().and_then(|write| write.begin());
+        let future = self.in_scope(|| inner.call(request));
+        self.scope.write_in_hand = None;
+        future
     }
 
     /// Runs the inner service where it and the layers beneath can say how the call ended.
     #[inline]
     pub(super) fn in_scope<R>(&mut self, work: impl FnOnce() -> R) -> R {
-        let lookup = if let Kind::Read(read) = &self.kind { read.slot() } else { None };
-        let work = || scope::with_in_hand(lookup, work);
         // What the handler notes on another route is for that route's layer.
-        if self.config.stages.count && !matches!(self.kind, Kind::Uncounted) {
-            self.note.listen(work)
-        } else {
-            work()
-        }
+        if let Step::Done(_) = self.step { work() } else { self.scope.enter(work) }
     }
 
     #[inline]
@@ -163,121 +196,99 @@ where
         answer: &mut Answer<S, L, Req>,
         cx: &mut Context<'_>,
     ) -> Poll<()> {
-        loop {
-            let Config { parts, lookup, .. } = &*self.config;
-            self.remaining = match (&mut self.remaining, &mut self.kind) {
-                (_, Kind::Uncounted) => return Poll::Ready(()),
-                (Remaining::Verdict, kind) => {
-                    let verdict = ready!(lookup.poll_verdict(answer, cx));
-                    lookup.note_verdict(&self.state, verdict);
-                    match (verdict, kind) {
-                        (Verdict::Absent, Kind::Read(read)) if read.slot().is_some() => {
-                            Remaining::Capture(LazyTimeout::default())
-                        }
-                        (verdict, Kind::Write(write)) => {
-                            let has_changed =
-                                write.end_with(lookup.write_end(&self.state, answer, verdict));
-                            // First, as it may poll the body, which may commit.
-                            if has_changed && let Ok(response) = answer {
-                                L::end_write_with_body(response, || write.reopen());
-                            }
-                            let announcement = has_changed.then(|| write.announce());
-                            let outcome = self.label(answer, verdict);
-                            announcement.map_or(Remaining::Count(outcome), |sent| {
-                                Remaining::Announcement(sent, outcome)
-                            })
-                        }
-                        (verdict, _) => {
-                            self.is_redirect = verdict == Verdict::Redirected;
-                            Remaining::Count(self.label(answer, verdict))
-                        }
-                    }
+        if let Step::AwaitVerdict = self.step {
+            let verdict = ready!(self.config.lookup.poll_verdict(&self.scratch, answer, cx));
+            let writes = self.config.lookup.writes();
+            match self.write.as_mut().and_then(|w| w.end(writes, &self.scratch, answer, verdict)) {
+                Some(announcement) => self.step = Step::Announce(announcement, verdict),
+                None if verdict == Verdict::Absent && self.call.would_store() => {
+                    self.step = Step::StoreAnswer(LazyTimeout::default());
                 }
-                (Remaining::Capture(timeout), kind) => {
-                    let is_second_hand = answer.as_mut().is_ok_and(|response| {
-                        let is_foreign =
-                            |&GuardedBy(keyspace): &GuardedBy| keyspace != KeyspaceId::of(parts);
-                        L::outcome(response).is_some_and(Outcome::is_absorbed)
-                            || L::extensions(response)
-                                .is_some_and(|extensions| extensions.get().is_some_and(is_foreign))
-                    });
-                    let captured = if is_second_hand {
-                        Err(NotStored::SecondHand)
-                    } else if let Poll::Ready(captured) =
-                        lookup.poll_capture(&self.state, answer, cx)
-                    {
-                        captured
-                    } else {
-                        ready!(timeout.poll_elapsed(CAPTURE_TIME, cx));
-                        Err(NotStored::Incomplete)
-                    };
-                    if let Kind::Read(read) = kind {
-                        read.store(parts, captured);
-                    }
-                    Remaining::Count(self.label(answer, Verdict::Absent))
-                }
-                (Remaining::Announcement(announcement, outcome), _) => {
-                    // A failure is logged and counted, and the write stands.
-                    let _ = ready!(Pin::new(announcement).poll(cx));
-                    Remaining::Count(*outcome)
-                }
-                (&mut Remaining::Count(outcome), _) => {
-                    self.end(outcome);
-                    return Poll::Ready(());
-                }
-            };
-        }
-    }
-
-    /// Works out the outcome of a call of the inner service, and puts it on the response.
-    #[inline]
-    fn label(&self, answer: &mut Answer<S, L, Req>, verdict: Verdict) -> Outcome {
-        let carried = answer.as_ref().ok().and_then(L::outcome);
-        let is_read =
-            matches!(self.kind, Kind::FoundLately(_) | Kind::Read(_) | Kind::ReadWithoutKey);
-        let outcome = match (verdict, self.note.outcome.or(carried)) {
-            (Verdict::Error, _) => Outcome::Error,
-            _ if !is_read => Outcome::Other,
-            (Verdict::Found | Verdict::Redirected, Some(Outcome::CacheHit)) => Outcome::CacheHit,
-            (Verdict::Found | Verdict::Redirected, _) => Outcome::StorageHit,
-            // The application's own negative entry must not inflate its hit rate.
-            (Verdict::Absent, Some(Outcome::CacheHit)) => Outcome::NegativeHit,
-            (Verdict::Absent, Some(outcome)) if outcome.is_absorbed() => outcome,
-            (Verdict::Absent, _) => Outcome::EmptyHit,
-            (Verdict::Other, _) => Outcome::Other,
-        };
-        if outcome == Outcome::EmptyHit
-            && self.config.stages.guards()
-            && let Some(extensions) = answer.as_mut().ok().and_then(L::extensions)
-        {
-            extensions.get_or_insert(GuardedBy(KeyspaceId::of(&self.config.parts)));
-        }
-        let is_wanted = outcome != Outcome::StorageHit
-            || carried.is_some()
-            || self.config.lookup.labels_storage_hits();
-        if is_wanted && carried != Some(outcome) {
-            answer.iter_mut().for_each(|response| L::set_outcome(response, outcome));
-        }
-        outcome
-    }
-
-    #[inline]
-    fn end(&mut self, outcome: Outcome) {
-        let Config { parts, stages, .. } = &*self.config;
-        match &mut self.kind {
-            Kind::Read(read) => read.end(parts, outcome, !self.is_redirect),
-            Kind::FoundLately(address) if outcome.is_missing() => {
-                parts.found_lately.note_missing(*address)
+                None => self.end(answer, verdict),
             }
-            _ => {}
         }
-        self.kind = Kind::Uncounted;
-        if stages.count {
-            parts.observer.count(outcome);
+        if let Step::StoreAnswer(_) = self.step {
+            ready!(self.poll_store(answer, cx));
+            self.end(answer, Verdict::Absent);
         }
-        if outcome.is_absorbed() {
-            scope::note_absorbed(&self.config.running, outcome, true);
+        if let Step::Announce(announcement, verdict) = &mut self.step {
+            // A failure is logged and counted, and the write stands.
+            let (_, verdict) = (ready!(announcement.poll_unpin(cx)), *verdict);
+            self.end(answer, verdict);
         }
+        if let Step::Done(Some(outcome)) = self.step {
+            self.tell_outer_layer(outcome);
+        }
+        Poll::Ready(())
+    }
+
+    fn poll_store(&mut self, answer: &mut Answer<S, L, Req>, cx: &mut Context<'_>) -> Poll<()> {
+        let Config { state, lookup, .. } = &*self.config;
+        let (Step::StoreAnswer(timeout), Some(replays)) = (&mut self.step, lookup.replays()) else {
+            return Poll::Ready(());
+        };
+        let heard = self.scope.outcome.or(answer.as_ref().ok().and_then(L::outcome));
+        let captured = if self.scope.is_second_hand || heard.is_some_and(Outcome::is_absorbed) {
+            Err(NotStored::SecondHand)
+        } else if let Poll::Ready(captured) = replays.poll_capture(&self.scratch, answer, cx) {
+            captured
+        } else {
+            ready!(timeout.poll_elapsed(CAPTURE_TIME, cx));
+            Err(NotStored::Incomplete)
+        };
+        self.call.store(state, captured);
+        Poll::Ready(())
+    }
+
+    /// Ends a call that the inner service has answered.
+    #[inline]
+    fn end(&mut self, answer: &mut Answer<S, L, Req>, verdict: Verdict) {
+        let heard = self.scope.outcome.or(answer.as_ref().ok().and_then(L::outcome));
+        let outcome = match (self.call.outcome_of(verdict), heard) {
+            (Outcome::StorageHit, Some(Outcome::CacheHit)) => Outcome::CacheHit,
+            // The application's own negative entry must not inflate its hit rate.
+            (Outcome::EmptyHit, Some(Outcome::CacheHit)) => Outcome::NegativeHit,
+            (Outcome::EmptyHit, Some(heard)) if heard.is_absorbed() => heard,
+            (Outcome::Error, Some(Outcome::Refused)) => Outcome::Refused,
+            (outcome, _) => outcome,
+        };
+        answer.iter_mut().for_each(|response| self.config.lookup.set_outcome(response, outcome));
+        let sender = || self.sender.as_deref().copied().unwrap_or_default();
+        self.call.end(&self.config.state, outcome, Some(verdict), sender);
+        self.step = Step::Done(Some(outcome));
+    }
+
+    #[inline]
+    fn end_with_own(
+        &mut self,
+        mut answer: Answer<S, L, Req>,
+        outcome: Outcome,
+        request: &Req,
+    ) -> Answer<S, L, Req> {
+        let Config { state, lookup, .. } = &*self.config;
+        answer.iter_mut().for_each(|response| lookup.set_outcome(response, outcome));
+        self.call.end(state, outcome, None, || sender(&**lookup, request));
+        self.step = Step::Done(Some(outcome));
+        answer
+    }
+
+    #[inline]
+    fn tell_outer_layer(&self, outcome: Outcome) {
+        let Config { state, stages, .. } = &*self.config;
+        if outcome == Outcome::StorageHit && !self.scope.is_second_hand {
+            return;
+        }
+        Scope::tell_outer(|outer| {
+            let is_same_keyspace = outer.keyspace == state.tag();
+            let is_other_key = !is_same_keyspace || outer.key != self.call.key_tag();
+            outer.is_second_hand |=
+                self.scope.is_second_hand || outcome.is_missing() && is_other_key;
+            if is_same_keyspace || outcome == Outcome::CacheHit && !stages.count {
+                outer.outcome = Some(outcome);
+            } else if outcome.is_absorbed() && !stages.count {
+                self.config.warn_of_order();
+            }
+        });
     }
 }
 
@@ -288,39 +299,8 @@ where
 {
     #[inline]
     fn drop(&mut self) {
-        if self.config.stages.count && !matches!(self.kind, Kind::Uncounted) {
-            let outcome =
-                if std::thread::panicking() { Outcome::Error } else { Outcome::Cancelled };
-            self.config.parts.observer.count(outcome);
+        if !matches!(self.step, Step::Done(_)) {
+            self.call.end(&self.config.state, Outcome::of_dropped_call(), None, Sender::default);
         }
-    }
-}
-
-#[inline]
-fn kind_of<L, K>(
-    Config { parts, stages, .. }: &Config<L>,
-    intent: Intent<K>,
-    address: Option<u64>,
-) -> Kind<K> {
-    let write = |reach, key: EncodedKey<K>| {
-        let write = stages.guards().then(|| Write::new(parts, reach, key.as_bytes())).flatten();
-        write.map_or(Kind::Other, |write| Kind::Write(Box::new(write)))
-    };
-    match intent {
-        Intent::Read(key) => Kind::Read(Read::new(parts, *stages, key, address)),
-        Intent::Unreadable => {
-            if stages.filter {
-                parts.counters.add(Counter::FilterPassed(PassReason::KeyUnreadable));
-            }
-            if stages.cache {
-                parts.counters.add(Counter::CachePassed(PassReason::KeyUnreadable));
-            }
-            Kind::ReadWithoutKey
-        }
-        Intent::Write(key) => write(Reach::Creates, key),
-        Intent::WriteAnywhere(key) => write(Reach::CreatesAnything, key),
-        Intent::Delete(key) => write(Reach::Deletes, key),
-        Intent::Other => Kind::Other,
-        Intent::Foreign => Kind::Uncounted,
     }
 }

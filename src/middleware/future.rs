@@ -2,6 +2,7 @@
 
 use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, Waker, ready};
 use std::{fmt, mem};
 
@@ -28,9 +29,8 @@ pin_project! {
 pin_project! {
     #[project = StateProjection]
     enum State<S, Req, F, A> {
-        // The request's body is being read, or the request waits before it can be decided.
-        Deciding { held: Option<(S, Req)> },
-        Readying { held: Option<(S, Req)> },
+        // The request is being decided, or waits for the inner service to be ready.
+        Holding { held: Option<(S, Req)> },
         Calling { #[pin] future: F },
         // The answer is being read, stored or announced.
         Answering { answer: Option<A> },
@@ -45,8 +45,8 @@ where
     /// Most requests are decided at once, so a guard's own answer clones nothing.
     #[inline]
     pub(super) fn new(config: Arc<Config<L>>, inner: &mut S, mut request: Req) -> Self {
-        let inner_is_ready = !config.stages.guards();
-        let mut exchange = Exchange::new(config);
+        let inner_is_ready = !config.stages.protects();
+        let mut exchange = Exchange::new(config, &request);
         let cx = &mut Context::from_waker(Waker::noop());
         // A service that has been polled may hold a permit, so it goes with the request.
         let take = |inner: &mut S| mem::replace(inner, inner.clone());
@@ -56,19 +56,23 @@ where
                 State::Calling { future: exchange.call(inner, request) }
             }
             // Most services are ready at once, and then need no clone.
-            Poll::Ready(None) if exchange.is_bystander() => match inner.poll_ready(cx) {
+            Poll::Ready(None) => match inner.poll_ready(cx) {
                 Poll::Ready(Ok(())) => State::Calling { future: exchange.call(inner, request) },
                 Poll::Ready(Err(error)) => {
                     drop(take(inner));
-                    State::Answering { answer: Some(Err(error)) }
+                    failed(&exchange.config, error)
                 }
-                Poll::Pending => State::Readying { held: Some((take(inner), request)) },
+                Poll::Pending => State::Holding { held: Some((take(inner), request)) },
             },
-            Poll::Ready(None) => State::Readying { held: Some((inner.clone(), request)) },
-            Poll::Pending => State::Deciding { held: Some((take(inner), request)) },
+            Poll::Pending => State::Holding { held: Some((take(inner), request)) },
         };
         Self { state, exchange }
     }
+}
+
+fn failed<S, L, Req, F, T, E>(config: &Config<L>, error: E) -> State<S, Req, F, Result<T, E>> {
+    config.inner_has_failed.store(true, Relaxed);
+    State::Answering { answer: Some(Err(error)) }
 }
 
 impl<S, L, Req> Future for ResponseFuture<S, L, Req>
@@ -84,21 +88,15 @@ where
         let mut this = self.project();
         loop {
             let next = match this.state.as_mut().project() {
-                StateProjection::Deciding { held } => {
-                    let (_, request) = held.as_mut().expect(ENDED);
-                    match ready!(this.exchange.poll_request(request, cx)) {
-                        None => State::Readying { held: held.take() },
-                        answer => State::Answering { answer },
-                    }
-                }
-                StateProjection::Readying { held } => {
-                    let readied = ready!(held.as_mut().expect(ENDED).0.poll_ready(cx));
-                    let (mut inner, request) = held.take().expect(ENDED);
-                    match readied {
-                        Ok(()) => {
-                            State::Calling { future: this.exchange.call(&mut inner, request) }
-                        }
-                        Err(error) => State::Answering { answer: Some(Err(error)) },
+                StateProjection::Holding { held } => {
+                    let (inner, request) = held.as_mut().expect(ENDED);
+                    if let answer @ Some(_) = ready!(this.exchange.poll_request(request, cx)) {
+                        State::Answering { answer }
+                    } else if let Err(error) = ready!(inner.poll_ready(cx)) {
+                        failed(&this.exchange.config, error)
+                    } else {
+                        let (mut inner, request) = held.take().expect(ENDED);
+                        State::Calling { future: this.exchange.call(&mut inner, request) }
                     }
                 }
                 StateProjection::Calling { future } => {

@@ -1,11 +1,8 @@
 //! The layer that counts how lookups end, and its service.
 
-use std::fmt;
 use std::sync::Arc;
 
-use tower_layer::Layer;
-
-use super::config::{CloneService, Config};
+use super::config::Config;
 pub use super::future::ResponseFuture;
 use super::service::MissGuard;
 use crate::keyspace::handle::Keyspace;
@@ -41,27 +38,8 @@ pub struct HitRateLayer<L>(Arc<Config<L>>);
 impl<L: Keyed> HitRateLayer<L> {
     /// A layer for the requests that `lookup` reads.
     pub fn new(keyspace: &Keyspace<L::Key>, lookup: L) -> Self {
-        keyspace.running.layers.hit_rate.first();
         Self(Config::new(keyspace, lookup, Stages { count: true, ..Stages::NONE }))
     }
 }
 
-impl<S: CloneService, L> Layer<S> for HitRateLayer<L> {
-    type Service = MissGuard<S, L>;
-
-    fn layer(&self, inner: S) -> Self::Service {
-        MissGuard::new(inner, &self.0)
-    }
-}
-
-impl<L> Clone for HitRateLayer<L> {
-    fn clone(&self) -> Self {
-        Self(self.0.clone())
-    }
-}
-
-impl<L> fmt::Debug for HitRateLayer<L> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("HitRateLayer").field(&self.0).finish()
-    }
-}
+super::impl_layer!(HitRateLayer);

@@ -1,11 +1,8 @@
 //! The layer that remembers "not found", and its service.
 
-use std::fmt;
 use std::sync::Arc;
 
-use tower_layer::Layer;
-
-use super::config::{CloneService, Config};
+use super::config::Config;
 pub use super::future::ResponseFuture;
 use super::service::MissGuard;
 use crate::keyspace::handle::Keyspace;
@@ -18,8 +15,9 @@ pub type NegativeCache<S, L> = MissGuard<S, L>;
 /// Remembers the inner service's "not found" for a
 /// [short time](crate::KeyspaceBuilder::negative_ttl), and replays it to equal requests.
 ///
-/// It stops missing keys that repeat, such as dead links. With a confirm query, each replay waits for
-/// that query first. Without one, equal requests that arrive together share one "not found".
+/// It stops missing keys that repeat, such as dead links. Equal requests that arrive together share one
+/// "not found". With a confirm query it stores no answer: it remembers which keys were missing, and
+/// asks the query about those.
 /// [`Keyspace::protect`] includes it.
 ///
 /// A layer shares its answers with its clones only. So make it once, not for each connection.
@@ -45,22 +43,4 @@ impl<L: Keyed> NegativeCacheLayer<L> {
     }
 }
 
-impl<S: CloneService, L> Layer<S> for NegativeCacheLayer<L> {
-    type Service = MissGuard<S, L>;
-
-    fn layer(&self, inner: S) -> Self::Service {
-        MissGuard::new(inner, &self.0)
-    }
-}
-
-impl<L> Clone for NegativeCacheLayer<L> {
-    fn clone(&self) -> Self {
-        Self(self.0.clone())
-    }
-}
-
-impl<L> fmt::Debug for NegativeCacheLayer<L> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("NegativeCacheLayer").field(&self.0).finish()
-    }
-}
+super::impl_layer!(NegativeCacheLayer);

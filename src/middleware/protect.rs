@@ -1,11 +1,8 @@
 //! The layer that [`Keyspace::protect`] returns, and its service.
 
-use std::fmt;
 use std::sync::Arc;
 
-use tower_layer::Layer;
-
-use super::config::{CloneService, Config};
+use super::config::Config;
 pub use super::future::ResponseFuture;
 use super::service::MissGuard;
 use crate::key::Key;
@@ -20,11 +17,13 @@ pub type Protect<S, L> = MissGuard<S, L>;
 ///
 /// It behaves as [`HitRateLayer`](crate::HitRateLayer) around
 /// [`BloomGuardLayer`](crate::BloomGuardLayer) around
-/// [`NegativeCacheLayer`](crate::NegativeCacheLayer), but reads each request only once.
+/// [`NegativeCacheLayer`](crate::NegativeCacheLayer) around
+/// [`MissLimitLayer`](crate::MissLimitLayer), but reads each request only once.
 pub struct ProtectLayer<L>(Arc<Config<L>>);
 
 impl<K: Key> Keyspace<K> {
-    /// Returns a layer that counts lookups, rejects missing keys and remembers "not found".
+    /// Returns a layer that counts lookups, rejects missing keys, remembers "not found", and puts
+    /// whatever it is unsure of through the [miss limit](crate::MissLimitLayer).
     ///
     /// `lookup` says where the key is in a request. The [crate's page](crate#lookups) lists the kinds.
     /// Its key type must be this keyspace's `K`.
@@ -39,22 +38,4 @@ impl<K: Key> Keyspace<K> {
     }
 }
 
-impl<S: CloneService, L> Layer<S> for ProtectLayer<L> {
-    type Service = MissGuard<S, L>;
-
-    fn layer(&self, inner: S) -> Self::Service {
-        MissGuard::new(inner, &self.0)
-    }
-}
-
-impl<L> Clone for ProtectLayer<L> {
-    fn clone(&self) -> Self {
-        Self(self.0.clone())
-    }
-}
-
-impl<L> fmt::Debug for ProtectLayer<L> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("ProtectLayer").field(&self.0).finish()
-    }
-}
+super::impl_layer!(ProtectLayer);

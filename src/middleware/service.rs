@@ -1,5 +1,6 @@
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
 
 use tower_service::Service;
@@ -12,7 +13,8 @@ use crate::lookup::Lookup;
 ///
 /// If [`HitRateLayer`](crate::HitRateLayer) made it, it is ready when the inner service is. If any
 /// other layer made it, it is always ready, and waits for the inner service only when a request needs
-/// it. So put concurrency limits and load shedding beneath it.
+/// it. So put concurrency limits and load shedding beneath it. Once a request has found that the inner
+/// service fails to become ready, `poll_ready` returns that error for as long as it lasts.
 pub struct MissGuard<S, L> {
     inner: S,
     config: Arc<Config<L>>,
@@ -53,8 +55,17 @@ where
 
     #[inline]
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
+        if !self.config.stages.protects() {
+            return self.inner.poll_ready(cx);
+        }
         // Readying the inner service would take a permit that a guard's own answer never gives back.
-        if self.config.stages.guards() { Poll::Ready(Ok(())) } else { self.inner.poll_ready(cx) }
+        // So it is asked only after it has failed a request, and then through a clone.
+        if self.config.inner_has_failed.load(Relaxed)
+            && self.inner.clone().poll_ready(cx)?.is_ready()
+        {
+            self.config.inner_has_failed.store(false, Relaxed);
+        }
+        Poll::Ready(Ok(()))
     }
 
     #[inline]

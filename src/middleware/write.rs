@@ -1,18 +1,19 @@
-//! A write that passes through a guard, and is announced however it ends.
+//! A write that passes through a guard, and is announced however it ends. A keyspace with a confirm
+//! query has no need of that.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
 
-use super::scope;
 use crate::checks::RunningWrite;
 use crate::counters::Event;
 use crate::feed::Action;
-use crate::key::{Digest, EncodedKey};
+use crate::key::{Digest, EncodedKey, HashedKey};
 use crate::keyspace::announce::{Announcement, Announcer};
-use crate::keyspace::parts::Parts;
-use crate::lookup::{OpenWrite, WriteEnd};
+use crate::keyspace::state::KeyspaceState;
+use crate::lookup::{OpenWrite, Verdict, WriteEnd, Writes};
+use crate::scope::{Scope, Tag};
 
 /// How long a write that may still commit keeps its target from being stored as absent.
 const UNSETTLED_HOLD: Duration = Duration::from_secs(5);
@@ -21,56 +22,80 @@ const UNSETTLED_HOLD: Duration = Duration::from_secs(5);
 pub(super) enum Reach {
     Creates,
     CreatesAnything,
-    Deletes,
+    /// It changes or deletes a record, and creates none.
+    Changes,
 }
 
 /// Announces on drop, since a write whose caller has gone may commit all the same.
 pub(super) struct Write {
-    parts: Arc<Parts>,
+    state: Arc<KeyspaceState>,
     reach: Reach,
     /// The write's target, and then the keys that its response names.
     keys: Vec<Vec<u8>>,
     hold: Duration,
+    /// Whether it may have changed something that has not been announced.
     is_open: bool,
-    pub(super) digest: Digest,
-    _running: RunningWrite,
+    tag: Tag,
+    running: Option<RunningWrite>,
 }
 
 impl Write {
-    /// `None` if a guard further out has this write in hand.
-    pub(super) fn new(parts: &Arc<Parts>, reach: Reach, key: &[u8]) -> Option<Self> {
-        let digest = Digest(parts.digest(key).0 ^ reach as u128);
-        (!scope::is_in_hand(digest)).then(|| Self {
-            parts: parts.clone(),
+    /// `None` if nothing is announced in this keyspace, or a guard further out has this write in hand.
+    pub(super) fn new(
+        state: &Arc<KeyspaceState>,
+        reach: Reach,
+        key: HashedKey<'_>,
+    ) -> Option<Self> {
+        let tag = Digest(key.digest.0 ^ reach as u128).tag();
+        (state.stored().is_some() && Scope::outer().write_in_hand != tag).then(|| Self {
+            state: state.clone(),
             reach,
-            keys: vec![key.to_vec()],
+            keys: vec![key.bytes.to_vec()],
             hold: Duration::ZERO,
-            is_open: true,
-            digest,
-            _running: parts.checks.write_began(),
+            is_open: false,
+            tag,
+            running: None,
         })
     }
 
-    /// Returns whether there is anything to announce.
-    pub(super) fn end_with<K>(&mut self, end: WriteEnd<K>) -> bool {
+    /// The inner service gets the write.
+    pub(super) fn begin(&mut self) -> Tag {
+        self.is_open = true;
+        self.running = self.state.stored().map(|stored| stored.checks.write_began());
+        self.tag
+    }
+
+    /// `None` if there is nothing to announce.
+    pub(super) fn end<K, Answer, State>(
+        &mut self,
+        writes: Option<&dyn Writes<K, Answer, State>>,
+        scratch: &State,
+        answer: &mut Answer,
+        verdict: Verdict,
+    ) -> Option<Announcement> {
         let named;
-        (named, self.hold) = match end {
-            WriteEnd::Refused => {
+        (named, self.hold) = match writes.map(|writes| writes.write_end(scratch, answer)) {
+            _ if !self.is_open => return None,
+            Some(WriteEnd::Refused) => {
                 self.is_open = false;
-                return false;
+                return None;
             }
-            WriteEnd::Done(named) => (named, Duration::ZERO),
-            WriteEnd::Unsettled(named) => (named, UNSETTLED_HOLD),
+            Some(WriteEnd::Done(named)) => (named, Duration::ZERO),
+            Some(WriteEnd::Unsettled(named)) => (named, UNSETTLED_HOLD),
+            None if verdict == Verdict::Error => (Vec::new(), UNSETTLED_HOLD),
+            None => (Vec::new(), Duration::ZERO),
         };
         self.keys.extend(named.iter().map(|key| key.as_bytes().to_vec()));
-        true
+        // First, as it may poll the body, which may commit.
+        writes.into_iter().for_each(|writes| writes.end_write_with_body(answer, &|| self.reopen()));
+        Some(self.announce())
     }
 
     /// The same write, to be announced once more when its response's body ends.
-    pub(super) fn reopen(&self) -> OpenWrite {
-        let (parts, keys) = (self.parts.clone(), self.keys.clone());
-        let _running = parts.checks.write_began();
-        let mut write = Self { parts, keys, is_open: true, _running, ..*self };
+    fn reopen(&self) -> OpenWrite {
+        let (state, keys) = (self.state.clone(), self.keys.clone());
+        let mut write = Self { state, keys, running: None, ..*self };
+        write.begin();
         OpenWrite(Box::new(move |is_over| {
             let announcement = write.announce();
             write.is_open = !is_over;
@@ -78,15 +103,15 @@ impl Write {
         }))
     }
 
-    pub(super) fn announce(&mut self) -> Announcement {
+    fn announce(&mut self) -> Announcement {
         self.is_open = false;
         let action =
-            if self.reach == Reach::Deletes { Action::Invalidate } else { Action::Created };
+            if self.reach == Reach::Changes { Action::Invalidate } else { Action::Created };
         let keys = self.keys.iter().map(|key| EncodedKey::<()>::written(|out| out.push(key)));
-        let mut announcer = Announcer::new(&self.parts, self.hold).keys(action, keys);
+        let mut announcer = Announcer::new(&self.state, self.hold).keys(action, keys);
         if self.reach == Reach::CreatesAnything {
             // With no hold, or one failing POST now and then would keep the whole cache off.
-            self.parts.counters.event(Event::FlushedByWrite);
+            self.state.counters.event(Event::FlushedByWrite);
             announcer = announcer.clear();
         }
         announcer.send()

@@ -4,7 +4,7 @@ use super::store::NegativeStore;
 use crate::counters::{Counter, Event, Totals};
 use crate::outcome::{NotStored, PassReason};
 
-/// The state of the negative cache.
+/// The state of the negative cache. A keyspace with a confirm query stores no answer.
 #[derive(Clone, Debug)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize))]
 #[non_exhaustive]
@@ -24,14 +24,13 @@ pub struct CacheHealth {
 }
 
 impl CacheHealth {
-    pub(crate) fn of(store: &NegativeStore, totals: &Totals) -> Self {
-        let (entries, bytes) = store.size();
+    pub(crate) fn of(store: Option<&NegativeStore>, totals: &Totals) -> Self {
+        let (entries, bytes) = store.map_or((0, 0), NegativeStore::size);
         Self {
             entries,
             bytes,
             stored: totals.events(Event::Stored),
-            flushes: totals.events(Event::FlushedByWrite)
-                + totals.events(Event::FlushedByOtherKeyspace),
+            flushes: totals.events(Event::FlushedByWrite),
             passed: totals.by_reason(PassReason::ALL, Counter::CachePassed),
             not_stored: totals.by_reason(NotStored::ALL, Counter::NotStored),
         }

@@ -83,9 +83,9 @@ pub(crate) struct NegativeStore {
     missing_since: MissingSince,
 }
 
-impl NegativeStore {
-    pub(crate) fn new(settings: Settings) -> Result<Self, ConfigError> {
-        let Settings { lifetime, jitter, max_bytes, max_wait, .. } = settings;
+impl Settings {
+    pub(crate) fn check(&self) -> Result<(), ConfigError> {
+        let Self { lifetime, jitter, max_bytes, max_wait, .. } = *self;
         ConfigError::unless(
             !lifetime.longest().is_zero(),
             "negative_ttl",
@@ -97,7 +97,13 @@ impl NegativeStore {
             "negative_max_bytes",
             "must be 64 KiB or more",
         )?;
-        ConfigError::unless(!max_wait.is_zero(), "max_wait", "must be longer than zero")?;
+        ConfigError::unless(!max_wait.is_zero(), "max_wait", "must be longer than zero")
+    }
+}
+
+impl NegativeStore {
+    pub(crate) fn new(settings: Settings) -> Result<Self, ConfigError> {
+        let max_bytes = settings.max_bytes;
         let options = OptionsBuilder::new()
             .weight_capacity(max_bytes)
             .estimated_items_capacity((max_bytes / ENTRY_OVERHEAD as u64).min(1 << 26) as usize)
@@ -116,22 +122,20 @@ impl NegativeStore {
 
     /// Replays a live entry, or names the slot where an answer would go.
     #[inline]
-    pub(crate) fn find<A: 'static, T>(
+    pub(crate) fn find<T>(
         &self,
         key: Digest,
         variant: Digest,
         now: Moment,
-        mut replay: impl FnMut(&A, Duration) -> Option<T>,
+        mut replay: impl FnMut(&dyn Any, Duration) -> Option<T>,
     ) -> Result<T, Digest> {
         for way in 0..WAYS {
             let slot = Digest(variant.0 ^ way);
             let live =
                 |entry: &Entry| now < entry.expires && self.stamps.holds(key.low(), entry.stamp);
             let entry = self.entries.get(&slot).filter(live).ok_or(slot)?;
-            let absence = entry.absence.as_deref().unwrap_or(&()).downcast_ref();
-            if let Some(answer) =
-                absence.and_then(|absence| replay(absence, now.since(entry.began)))
-            {
+            let absence = entry.absence.as_deref().unwrap_or(&());
+            if let Some(answer) = replay(absence, now.since(entry.began)) {
                 return Ok(answer);
             }
         }
@@ -184,11 +188,10 @@ impl NegativeStore {
         let longest = lifetime.after(Duration::MAX, jitter);
         let own = lifetime.after(missing_for, jitter).min(longest.saturating_sub(captured.age));
         // Counted from when storage was asked, since that is when the answer was last known true.
-        let expires = match (captured.origin_lifetime, lifetime) {
-            (Some(left), _) => began.plus(left.min(longest)),
-            (None, Lifetime::Fixed(_)) => began.plus(own),
+        let expires = match lifetime {
+            Lifetime::Fixed(_) => began.plus(own),
             // But a second must not be over on arrival, just when storage is slow and needs help.
-            (None, Lifetime::Growing) => now.plus(own),
+            Lifetime::Growing => now.plus(own),
         };
         expires.min(began.plus(captured.fresh_for))
     }

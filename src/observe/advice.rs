@@ -41,8 +41,22 @@ pub enum Advice {
         /// Why they were unsure.
         reason: PassReason,
     },
-    /// Keys do not repeat, and there is no filter. Without one, the confirm query is asked about new
-    /// keys only above 100 misses a second.
+    /// The miss limit is refusing requests.
+    Limiting {
+        /// How many, within the window.
+        refused: u64,
+    },
+    /// Empty hits are few, but many calls fail or are given up before they end.
+    RequestsFail {
+        /// Their share of all calls within the window.
+        share: f64,
+    },
+    /// Most of the empty hits are writes to records that do not exist.
+    WritesMiss,
+    /// Most of the empty hits are the ten checks a second that test the confirm query.
+    MissesAreChecks,
+    /// There is no filter. Without one, the confirm query is asked about new keys only once a quarter
+    /// of them are missing.
     FilterBeforeConfirm,
     /// The filter holds the keys, although their records are missing.
     FilterHoldsKeys,
@@ -62,10 +76,7 @@ pub enum Advice {
         reason: NotStored,
     },
     /// Writes keep emptying the negative cache.
-    Flushed {
-        /// Whether most of the writes were announced to another keyspace in this process.
-        by_other_keyspace: bool,
-    },
+    Flushed,
     /// Keys repeat, but only after their remembered answers have expired or been evicted.
     EntriesEnd,
 }
@@ -98,9 +109,31 @@ impl fmt::Display for Advice {
                 return write!(f, "the mode is `{mode}`, which rejects nothing; set `Mode::Enforce`");
             }
             Self::Passed { reason } => passed(reason),
+            Self::Limiting { refused } => {
+                return write!(
+                    f,
+                    "storage cannot take all the requests that may miss, and the miss limit refused \
+                     {refused}; block the top callers in the report, or add a confirm query or a filter"
+                );
+            }
+            Self::RequestsFail { share } => {
+                return write!(
+                    f,
+                    "{:.0}% of calls fail or are given up before they end; look at the health of storage",
+                    share * 100.0
+                );
+            }
+            Self::WritesMiss => {
+                "writes to missing records reach storage; if such a write cannot succeed, name its \
+                 method in `must_exist_for`"
+            }
+            Self::MissesAreChecks => {
+                "the empty hits are checks of the confirm query, of which there are at most ten a \
+                 second; no change is needed"
+            }
             Self::FilterBeforeConfirm => {
-                "missing keys do not repeat, and the confirm query screens new keys only above 100 \
-                 misses a second; add a filter with `NewKeys::Confirmed` to screen them at any rate"
+                "the confirm query screens new keys only once a quarter of them are missing; add a \
+                 filter with `NewKeys::Confirmed` to screen them always"
             }
             Self::FilterHoldsKeys => {
                 "the filter holds the missing keys, as it does those of deleted or hidden records; \
@@ -124,17 +157,14 @@ impl fmt::Display for Advice {
                 return write!(
                     f,
                     "requests carry {extensions}, which may identify the caller, so they share no entry; \
-                     pass each type to `vary_by_extension` if it does, and to `ignore_extension` if not"
+                     pass each type to `vary_by_extension` if it does, and if not to `ignore_extension`, or \
+                     its name to `ignore_extension_named`"
                 );
             }
             Self::NotStored { reason } => not_stored(reason),
-            Self::Flushed { by_other_keyspace: false } => {
+            Self::Flushed => {
                 "writes keep emptying the negative cache; list the POST routes that only read with \
                  `read_only_post`, or use `narrow_writes` or a typed key"
-            }
-            Self::Flushed { by_other_keyspace: true } => {
-                "new keys in another keyspace keep emptying the negative cache of `by_url`; guard the \
-                 busy routes with a typed key, or call `ignore_other_keyspaces` if no page depends on them"
             }
             Self::EntriesEnd => {
                 "missing keys repeat, but their entries have ended by then; look for a short `max-age` \
@@ -160,34 +190,35 @@ fn passed(reason: PassReason) -> &'static str {
              confirm query to cover a start"
         }
         PassReason::StoodDown => {
-            "the filter or the confirm query may lack a key that exists, so it is not in use; announce \
-             every new key, or make the query match every row that the handler finds"
+            "the filter may lack a key that exists, so it is not in use until it is rebuilt; announce \
+             every new key, or add a confirm query"
         }
         PassReason::TooOld => {
             "the filter is past its maximum age; see `report().filter` for why it was not rebuilt"
         }
         PassReason::ConfirmFailed => {
-            "the confirm query fails or takes too long; see `last_error` in `report().confirm`"
+            "the confirm query fails, takes too long or respells keys; see `last_error` in \
+             `report().confirm`, and the log"
         }
-        PassReason::TooManyWaiting => {
-            "too many requests are waiting for the confirm query or the feed; make it faster, or shed \
-             load further out"
+        PassReason::ConfirmUntrusted => {
+            "the confirm query left out a key that exists, or has returned none, so nothing is rejected; \
+             make it read the primary, and see every row that the handler can"
+        }
+        PassReason::StorageSlow => {
+            "requests time out while they wait for the confirm query or for an equal request; see that \
+             storage is healthy and that the query uses an index"
         }
         PassReason::Undisclosed => {
             "the lookup may not tell these callers that a key is missing; call `existence_is_public` or \
              `existence_known_to`, and if it has one, refuse other callers before storage is asked"
         }
         PassReason::CallerUnknown => {
-            "the lookup marks the requests as private, so they share no entry; add the caller's identity \
-             to its variant"
+            "the requests have a body, or the lookup marks them as private, so they share no entry; add a \
+             confirm query or a filter, or put the caller's identity in the lookup's variant"
         }
         PassReason::HeldOff => {
             "the keys were written a moment ago, so their \"not found\" is not stored; look for writes \
              that fail or answer 202, or shorten `hold_off`"
-        }
-        PassReason::WaitTimedOut | PassReason::TooManyInFlight => {
-            "storage answers too slowly for lookups of one key to be shared; raise `max_wait`, or put a \
-             concurrency limit beneath the guards"
         }
     }
 }
@@ -219,8 +250,8 @@ fn not_stored(reason: NotStored) -> &'static str {
              stored; send each in one piece"
         }
         NotStored::SecondHand => {
-            "the \"not found\" answers come through another keyspace's guard, which alone may store \
-             them; follow that keyspace's advice"
+            "the \"not found\" answers rest on `find` or another keyspace's guard, so they are not \
+             stored here; follow that keyspace's advice"
         }
     }
 }

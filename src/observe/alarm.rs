@@ -10,7 +10,7 @@ const CLEARS_AT: f64 = 0.75;
 ///
 /// Once a second, the keyspace compares its [`empty_hit_ratio`](Counts::empty_hit_ratio) in the
 /// [sliding window](crate::KeyspaceBuilder::window) with a threshold. When the alarm is raised, it logs
-/// one warning with advice.
+/// one warning with advice. So it does while the window holds a request that the miss limit refused.
 ///
 /// ```
 /// # use tower_miss_guard::{Alarm, AlarmState, BoxError, Keyspace};
@@ -74,6 +74,8 @@ impl Alarm {
         let mostly_absorbed = if before == AlarmState::Absorbing { 0.5 * CLEARS_AT } else { 0.5 };
         if over(window.empty_hit_ratio, before == AlarmState::StorageHit) {
             AlarmState::StorageHit
+        } else if window.refused > 0 {
+            AlarmState::Limiting
         } else if window.absorbed_share >= mostly_absorbed
             && over(share(window.missing(), window.lookups()), before != AlarmState::Quiet)
         {

@@ -9,7 +9,7 @@ use crate::outcome::Outcome;
 #[cfg_attr(feature = "serde", derive(serde::Serialize))]
 #[non_exhaustive]
 pub struct Counts {
-    /// The sum of the nine counts below.
+    /// The sum of the ten counts below.
     pub calls: u64,
     /// See [`Outcome::Rejected`].
     pub rejected: u64,
@@ -23,6 +23,8 @@ pub struct Counts {
     pub storage_hits: u64,
     /// See [`Outcome::EmptyHit`].
     pub empty_hits: u64,
+    /// See [`Outcome::Refused`].
+    pub refused: u64,
     /// See [`Outcome::Error`].
     pub errors: u64,
     /// See [`Outcome::Cancelled`].
@@ -50,6 +52,7 @@ impl Counts {
             cache_hits: count(Outcome::CacheHit),
             storage_hits: count(Outcome::StorageHit),
             empty_hits: count(Outcome::EmptyHit),
+            refused: count(Outcome::Refused),
             errors: count(Outcome::Error),
             cancelled: count(Outcome::Cancelled),
             other: count(Outcome::Other),

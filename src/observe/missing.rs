@@ -1,21 +1,20 @@
-//! Which keys are missing and how often they repeat, in fixed memory.
+//! Which keys are missing, how often they repeat and who asks for them, in fixed memory.
 
 use std::mem;
 use std::sync::Mutex;
 use std::time::Duration;
 
-use datasketches::frequencies::{ErrorType, FrequentItemsSketch};
 use hyperloglockless::HyperLogLog;
 
 use super::advice::Advice;
 use super::repeats::{Lowest, Repeats};
+use super::top::{Sample, Top};
+use crate::caller::Caller;
 use crate::clock::Moment;
-use crate::key::{SHOWN_BYTES, shown};
+use crate::label::Label;
 use crate::lifetime::Lifetime;
 use crate::sync::{Striped, lock};
 
-const SAMPLE: usize = 256;
-const TOP_KEYS: usize = 10;
 /// Figures cover this period and the last. One ends when it has this many misses and has lasted as
 /// long as a negative entry can.
 const PERIOD_MISSES: u64 = 1000;
@@ -26,57 +25,38 @@ fn distinct_sketch() -> HyperLogLog {
     HyperLogLog::seeded(12, 0)
 }
 
-/// The start of a key, which is all that a report shows.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
-struct Clipped {
-    bytes: [u8; SHOWN_BYTES],
-    len: u8,
-    /// The hash of a key that was cut, so that long keys which start alike stay apart.
-    cut: Option<u64>,
-}
-
-impl Clipped {
-    fn new(key: &[u8], hash: u64) -> Self {
-        let (mut bytes, len) = ([0; SHOWN_BYTES], key.len().min(SHOWN_BYTES));
-        bytes[..len].copy_from_slice(&key[..len]);
-        Self { bytes, len: len as u8, cut: (key.len() > len).then_some(hash) }
-    }
-
-    fn shown(&self) -> String {
-        shown(&self.bytes[..self.len.into()], self.cut.is_some())
-    }
+/// Where a miss came from.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Sender {
+    pub(crate) caller: Option<Caller>,
+    pub(crate) route: Option<Label>,
 }
 
 /// One thread's misses since they were last collected. Taking one never allocates.
 pub(super) struct Misses {
-    seen: u64,
     distinct: HyperLogLog,
     lowest: Lowest,
-    sample: Vec<Clipped>,
+    keys: Sample<Label>,
+    pub(super) senders: Sample<Sender>,
 }
 
 impl Default for Misses {
     fn default() -> Self {
         Self {
-            seen: 0,
             distinct: distinct_sketch(),
             lowest: Lowest::default(),
-            sample: Vec::with_capacity(SAMPLE),
+            keys: Sample::default(),
+            senders: Sample::default(),
         }
     }
 }
 
 impl Misses {
     #[inline]
-    pub(super) fn note(&mut self, key: &[u8], hash: u64) {
-        self.seen += 1;
+    pub(super) fn note_key(&mut self, key: &[u8], hash: u64) {
         self.distinct.insert_hash(hash);
         self.lowest.insert(hash);
-        if self.sample.len() < SAMPLE {
-            self.sample.push(Clipped::new(key, hash));
-        } else if let Some(slot) = self.sample.get_mut(fastrand::u64(..self.seen) as usize) {
-            *slot = Clipped::new(key, hash);
-        }
+        self.keys.offer(|| Label::new(key));
     }
 }
 
@@ -85,13 +65,15 @@ struct Period {
     /// The lookups that a negative cache would still have let through.
     first_misses: f64,
     distinct: HyperLogLog,
-    top: FrequentItemsSketch<Clipped>,
+    keys: Top<Label>,
+    callers: Top<Caller>,
+    routes: Top<Label>,
 }
 
 impl Default for Period {
     fn default() -> Self {
-        let top = FrequentItemsSketch::new(512).expect("512 is a power of two");
-        Self { misses: 0, first_misses: 0.0, distinct: distinct_sketch(), top }
+        let (keys, callers, routes) = Default::default();
+        Self { misses: 0, first_misses: 0.0, distinct: distinct_sketch(), keys, callers, routes }
     }
 }
 
@@ -100,16 +82,12 @@ fn merge(into: &mut HyperLogLog, from: &HyperLogLog) {
 }
 
 impl Period {
-    fn absorb(&mut self, Misses { seen, distinct, lowest, mut sample }: Misses) -> Lowest {
-        self.misses += seen;
+    fn absorb(&mut self, Misses { distinct, lowest, keys, senders }: Misses) -> Lowest {
+        self.misses += keys.offered();
         merge(&mut self.distinct, &distinct);
-        let sampled = sample.len() as u64;
-        sample.sort_unstable();
-        for same in sample.chunk_by(PartialEq::eq) {
-            // A key that is in a sample once may have been seen just that once.
-            let weight = if same.len() == 1 { 1 } else { same.len() as u64 * seen / sampled };
-            self.top.update_with_weight(same[0].clone(), weight);
-        }
+        self.keys.absorb(&keys, |&key| Some(key));
+        self.callers.absorb(&senders, |sender| sender.caller);
+        self.routes.absorb(&senders, |sender| sender.route);
         lowest
     }
 }
@@ -145,7 +123,7 @@ impl Missing {
             let empty = Misses::default();
             mem::replace(&mut *lock(misses), empty)
         };
-        let taken = threads.iter().filter(|misses| lock(misses).seen > 0).map(take);
+        let taken = threads.iter().filter(|misses| lock(misses).senders.offered() > 0).map(take);
         let samples: Vec<_> = taken.map(|misses| self.period.absorb(misses)).collect();
         if !samples.is_empty() {
             // Dated by the last collection, which is right even if the clock has jumped since.
@@ -164,21 +142,20 @@ impl Missing {
             all.misses += period.misses;
             all.first_misses += period.first_misses;
             merge(&mut all.distinct, &period.distinct);
-            all.top.merge(&period.top);
+            all.keys.merge(&period.keys);
+            all.callers.merge(&period.callers);
+            all.routes.merge(&period.routes);
         }
-        let mut top = all.top.frequent_items(ErrorType::NoFalseNegatives);
-        top.sort_by(|a, b| b.lower_bound().cmp(&a.lower_bound()).then(a.item().cmp(b.item())));
-        let top = top
-            .iter()
-            .take(TOP_KEYS)
-            .map(|row| MissingKey { key: row.item().shown(), lookups: row.lower_bound() });
+        let source = |(name, misses)| MissSource { name, misses };
         let repeats = (all.misses as f64 - all.first_misses).max(0.0);
         let repeat_share = repeats / all.misses.max(1) as f64;
         MissingKeys {
             lookups: all.misses,
             distinct: (all.distinct.raw_count().round() as u64).min(all.misses),
             repeat_share,
-            top: top.collect(),
+            top: all.keys.most().map(|(key, lookups)| MissingKey { key, lookups }).collect(),
+            callers: all.callers.most().map(source).collect(),
+            routes: all.routes.most().map(source).collect(),
             advice: advise(all.misses, repeat_share),
         }
     }
@@ -200,6 +177,11 @@ pub struct MissingKeys {
     pub repeat_share: f64,
     /// Up to ten of the most requested, most first.
     pub top: Vec<MissingKey>,
+    /// Up to ten of the [callers](crate::Caller) with the most misses and refusals, most first.
+    pub callers: Vec<MissSource>,
+    /// Up to ten of the routes with the most misses and refusals, most first. That is the axum route
+    /// or gRPC method, and otherwise the first segment of the path.
+    pub routes: Vec<MissSource>,
     /// The leading reason why they reach storage, and its remedy.
     pub advice: Advice,
 }
@@ -213,4 +195,15 @@ pub struct MissingKey {
     pub key: String,
     /// An estimate of its lookups.
     pub lookups: u64,
+}
+
+/// A caller or a route with many misses.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+#[non_exhaustive]
+pub struct MissSource {
+    /// Its first 64 bytes, with all but printable ASCII escaped.
+    pub name: String,
+    /// An estimate of its requests that were for missing keys, or were refused.
+    pub misses: u64,
 }

@@ -9,4 +9,5 @@ pub(crate) mod names;
 pub(crate) mod observer;
 mod repeats;
 mod splits;
+mod top;
 mod window;

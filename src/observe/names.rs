@@ -17,8 +17,12 @@ pub struct Names {
 impl Names {
     pub(crate) const NONE: Self = Self { text: [0; CAPACITY], len: 0 };
 
+    pub(crate) fn cut(name: &str) -> &str {
+        &name[..name.floor_char_boundary(LONGEST)]
+    }
+
     pub(crate) fn push(&mut self, name: &str) {
-        let (start, name) = (usize::from(self.len), &name[..name.floor_char_boundary(LONGEST)]);
+        let (start, name) = (usize::from(self.len), Self::cut(name));
         if let Some([room @ .., end]) = self.text.get_mut(start..=start + name.len()) {
             room.copy_from_slice(name.as_bytes());
             *end = b'\n';

@@ -8,8 +8,8 @@ use tokio::sync::watch;
 
 use super::alarm::Alarm;
 use super::counts::Counts;
-use super::diagnosis::{Evidence, Guards};
-use super::missing::{Misses, Missing, MissingKeys};
+use super::diagnosis::{Guards, Symptoms};
+use super::missing::{Misses, Missing, MissingKeys, Sender};
 use super::names::Names;
 use super::splits::Splits;
 use super::window::Window;
@@ -63,8 +63,15 @@ impl Observer {
     }
 
     #[inline]
-    pub(crate) fn note_missing(&self, key: &[u8], hash: u64) {
-        lock(self.misses.local()).note(key, hash);
+    pub(crate) fn note_missing(&self, key: &[u8], hash: u64, sender: impl FnOnce() -> Sender) {
+        let mut misses = lock(self.misses.local());
+        misses.note_key(key, hash);
+        misses.senders.offer(sender);
+    }
+
+    /// For a miss whose key was not read, or a refusal.
+    pub(crate) fn note_sender(&self, sender: impl FnOnce() -> Sender) {
+        lock(self.misses.local()).senders.offer(sender);
     }
 
     /// The totals since the start, and within the window.
@@ -104,7 +111,7 @@ impl Observer {
         let split_by = lock(&self.splits).headers();
         let unknown_extensions = *lock(&self.unknown_extensions);
         lock(&self.recent).1.report(|misses, repeat_share| {
-            Evidence {
+            Symptoms {
                 guards,
                 window,
                 is_alarm_raised,
@@ -141,11 +148,15 @@ impl Observer {
             return;
         }
         self.alarm.send_replace(state);
-        let (advice, lookups) = (self.missing_keys(guards, &totals).advice, window.lookups());
-        let Counts { empty_hit_ratio, absorbed_share, .. } = window;
+        let MissingKeys { advice, callers, .. } = self.missing_keys(guards, &totals);
+        let (top_caller, lookups) = (callers.first().map(|top| &*top.name), window.lookups());
+        let Counts { empty_hit_ratio, absorbed_share, refused, .. } = window;
         match state {
             AlarmState::StorageHit => {
-                tracing::warn!(keyspace, lookups, empty_hit_ratio, %advice, "lookups of missing keys are hitting storage");
+                tracing::warn!(keyspace, lookups, empty_hit_ratio, refused, top_caller, %advice, "lookups of missing keys are hitting storage");
+            }
+            AlarmState::Limiting => {
+                tracing::warn!(keyspace, refused, top_caller, %advice, "the miss limit is refusing requests");
             }
             AlarmState::Absorbing => {
                 tracing::info!(

@@ -1,26 +1,31 @@
-//! Lookups that read a typed key from an axum route. The [`http`](crate::http) module has their rules.
+//! Guards for axum routes. The [`http`](crate::http) module has their rules.
+//!
+//! Say where the key is and who may learn that it is missing, and then guard each route's handlers:
 //!
 //! ```
-//! use axum::{Json, Router, extract::Path, routing::get};
-//! use tower_miss_guard::{Keyspace, axum::path_param};
-//!
-//! async fn show(Path(id): Path<i64>) { /* ... */ }
+//! use axum::{Json, Router, extract::Path, http::Method, routing::{get, post}};
+//! use tower_miss_guard::Keyspace;
+//! # async fn show(Path(id): Path<i64>) {}
+//! # async fn follow(Path(id): Path<i64>) {}
 //!
 //! fn app(users: &Keyspace<i64>) -> Router {
-//!     let by_id = path_param::<i64>("/users/{id}", "id")
-//!         .existence_is_public()
-//!         .not_found(|id| Json(serde_json::json!({ "missing": id })));
-//!     Router::new().route("/users/{id}", get(show)).route_layer(users.protect(by_id))
+//!     let user = users.path("id").existence_is_public();
+//!     let user = user.not_found(|id| Json(serde_json::json!({ "missing": id })));
+//!     Router::new()
+//!         .route("/users/{id}", user.guard(get(show)))
+//!         .route("/users/{id}/follow", user.must_exist_for([Method::POST]).guard(post(follow)))
 //! }
 //! ```
 //!
-//! Add the layer with `route_layer`. It acts only on the route that the lookup names. Write that route
-//! as you gave it to `Router::route`, or in full with the prefixes that it is nested under.
-//!
-//! Use the key type that the handler extracts. The lookup parses with axum's own extractors, so as an
+//! Use the key type that the handler extracts. The guard parses with axum's own extractors, so as an
 //! `i64`, `007` is 7, and as a `String` it is not. A request whose key does not parse goes to the
 //! handler, which answers 400.
+//!
+//! [`path_param`], [`path_params`] and [`query_param`] make lookups for the layers themselves. Add
+//! such a layer with `route_layer`. It acts only on the route that the lookup names. Write that route
+//! as you gave it to `Router::route`, or in full with the prefixes that it is nested under.
 
+mod guard;
 mod named;
 mod route;
 
@@ -34,8 +39,9 @@ use bytes::Bytes;
 use http::{Response, StatusCode};
 use serde::de::DeserializeOwned;
 
+pub use self::guard::{KeyInRoute, RouteGuard};
 use self::named::{Named, with_name};
-use self::route::{Route, extract, matched};
+use self::route::{Route, extract, has_parameter, matched, warn_of_parameter};
 use crate::key::Key;
 use crate::lookup::Variant;
 use crate::lookups::head::Head;
@@ -43,11 +49,17 @@ use crate::lookups::http::HttpLookup;
 use crate::lookups::http::locate::{Locate, Located};
 use crate::sync::Once;
 
-/// Reads the key from the path parameter `name` of `route`. The [module](self) has an example.
+/// Reads the key from the path parameter `name` of `route`.
+///
+/// ```
+/// # use tower_miss_guard::axum::path_param;
+/// let by_id = path_param::<i64>("/users/{id}", "id").existence_is_public();
+/// ```
 pub fn path_param<K: Key + DeserializeOwned>(route: &str, name: &'static str) -> HttpLookup<K> {
-    let route = Route::new(route);
-    route.expect_parameter(name);
-    HttpLookup::new(OnRoute { route, place: Place::Path(name) })
+    if !has_parameter(route, name) {
+        warn_of_parameter(route, name);
+    }
+    OnRoute::lookup(Some(Route::new(route)), Place::Path(name))
 }
 
 /// Reads a tuple or struct key from all the path parameters of `route`, as `Path<K>` does.
@@ -57,7 +69,7 @@ pub fn path_param<K: Key + DeserializeOwned>(route: &str, name: &'static str) ->
 /// let by_number = path_params::<(String, i64)>("/repos/{repo}/issues/{number}");
 /// ```
 pub fn path_params<K: Key + DeserializeOwned>(route: &str) -> HttpLookup<K> {
-    HttpLookup::new(OnRoute { route: Route::new(route), place: Place::WholePath })
+    OnRoute::lookup(Some(Route::new(route)), Place::WholePath)
 }
 
 /// Reads the key from the query parameter `name` of requests for `route`.
@@ -67,20 +79,37 @@ pub fn path_params<K: Key + DeserializeOwned>(route: &str) -> HttpLookup<K> {
 /// let by_email = query_param::<String>("/users", "email"); // GET /users?email=...
 /// ```
 pub fn query_param<K: Key + DeserializeOwned>(route: &str, name: &'static str) -> HttpLookup<K> {
-    HttpLookup::new(OnRoute { route: Route::new(route), place: Place::Query(name) })
+    OnRoute::lookup(Some(Route::new(route)), Place::Query(name))
 }
 
 impl<K: Key> HttpLookup<K> {
     /// Sets the response for a rejected key, in place of an empty 404. Make it look as the handler's
     /// own does. The status is set to 404 for you, and the body must not be a stream.
-    pub fn not_found<R: IntoResponse>(
+    pub fn not_found<R: IntoResponse>(self, make: impl Fn(K) -> R + Send + Sync + 'static) -> Self {
+        self.rejecting_with(move |key| (StatusCode::NOT_FOUND, make(key)))
+    }
+
+    /// Guards a list that is filtered by the key, such as `GET /articles?author=ada`. A missing key is
+    /// answered with what `make` returns, which should be the handler's own empty list, with its 200.
+    ///
+    /// The handler's 200 then says nothing of whether the key exists. So the keyspace needs a filter
+    /// to tell a flood from a calm.
+    pub fn empty_list<R: IntoResponse>(
+        self,
+        make: impl Fn(K) -> R + Send + Sync + 'static,
+    ) -> Self {
+        let mut lookup = self.rejecting_with(make);
+        lookup.is_list = true;
+        lookup
+    }
+
+    fn rejecting_with<R: IntoResponse>(
         mut self,
         make: impl Fn(K) -> R + Send + Sync + 'static,
     ) -> Self {
         let warned = Once::default();
         self.not_found = Some(Arc::new(move |key| {
-            let (mut head, body) = make(key).into_response().into_parts();
-            head.status = StatusCode::NOT_FOUND;
+            let (head, body) = make(key).into_response().into_parts();
             let body = collect_now(body);
             if body.is_none() && warned.first() {
                 tracing::warn!(
@@ -112,14 +141,43 @@ enum Place {
 }
 
 struct OnRoute {
-    route: Route,
+    /// `None` if the layer is on one route's handlers, and so sees no other route.
+    route: Option<Route>,
     place: Place,
+    warned_of_name: Once,
+}
+
+impl OnRoute {
+    fn lookup<K: Key + DeserializeOwned>(route: Option<Route>, place: Place) -> HttpLookup<K> {
+        HttpLookup::new(Self { route, place, warned_of_name: Once::default() })
+    }
+
+    #[cold]
+    fn without_key<K>(&self, head: &Head<'_>) -> Located<K> {
+        match self.place {
+            // A list with no filter is no lookup.
+            Place::Query(name) if self.route.is_none() => {
+                let mut pairs = form_urlencoded::parse(head.uri().query().unwrap_or("").as_bytes());
+                if !pairs.any(|(other, _)| other == name) {
+                    return Located::Foreign;
+                }
+            }
+            Place::Path(name) if self.route.is_none() && !self.warned_of_name.has_happened() => {
+                let route = matched(head).unwrap_or_default();
+                if !has_parameter(route, name) && self.warned_of_name.first() {
+                    warn_of_parameter(route, name);
+                }
+            }
+            _ => {}
+        }
+        Located::Unreadable
+    }
 }
 
 impl<K: Key + DeserializeOwned> Locate<K> for OnRoute {
     #[inline]
     fn key(&self, head: &mut Head<'_>) -> Located<K> {
-        if !self.route.matches(head) {
+        if self.route.as_ref().is_some_and(|route| !route.matches(head)) {
             return Located::Foreign;
         }
         let key = match self.place {
@@ -129,7 +187,7 @@ impl<K: Key + DeserializeOwned> Locate<K> for OnRoute {
                 .ok()
                 .map(|Query(Named(key))| key),
         };
-        key.map_or(Located::Unreadable, Located::Key)
+        key.map_or_else(|| self.without_key(head), Located::Key)
     }
 
     /// The path parameters that are not the key.
@@ -151,6 +209,6 @@ impl<K: Key + DeserializeOwned> Locate<K> for OnRoute {
     }
 
     fn may_reject(&self, head: &Head<'_>) -> bool {
-        self.route.is_certain(head)
+        self.route.as_ref().is_none_or(|route| route.is_certain(head))
     }
 }

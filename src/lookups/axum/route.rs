@@ -21,6 +21,19 @@ pub(super) fn matched<'a>(head: &'a Head<'_>) -> Option<&'a str> {
     head.extensions().get().map(MatchedPath::as_str)
 }
 
+pub(super) fn has_parameter(route: &str, name: &str) -> bool {
+    let mut names = route.split('{').skip(1).filter_map(|rest| rest.split_once('}'));
+    names.any(|(other, _)| other.trim_start_matches('*') == name)
+}
+
+pub(super) fn warn_of_parameter(route: &str, name: &str) {
+    tracing::warn!(
+        route,
+        name,
+        "requests pass through unguarded: the route has no `{{{name}}}`; correct one or the other"
+    );
+}
+
 fn is_parameter(segment: &str) -> bool {
     segment.contains('{') || segment.starts_with([':', '*'])
 }
@@ -41,16 +54,6 @@ impl Route {
         let mut segments = before_last_parameter.split('/');
         let names_kind = segments.any(|segment| !segment.is_empty() && !is_parameter(segment));
         Self { template: template.into(), names_kind, ..Self::default() }
-    }
-
-    pub(super) fn expect_parameter(&self, name: &str) {
-        if !["{", "{*"].iter().any(|open| self.template.contains(&format!("{open}{name}}}"))) {
-            tracing::warn!(
-                route = self.template,
-                name,
-                "requests pass through unguarded: the route has no `{{{name}}}`; correct one or the other"
-            );
-        }
     }
 
     /// The template is the whole route, or the route in the nested router that holds the layer. A

@@ -1,7 +1,7 @@
-//! gRPC's side of the [`Lookup`] trait.
+//! gRPC's side of the [`Lookup`], [`Refusals`] and [`Replays`] traits.
 
 use std::mem;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -12,12 +12,18 @@ use tonic::{Code, Status};
 
 use super::status::{self, StoredStatus};
 use super::{GrpcLookup, frame};
+use crate::caller::Caller;
 use crate::key::{EncodedKey, Key};
-use crate::lookup::{Captured, Intent, Keyed, Lookup, Variant, Verdict};
+use crate::lookup::{
+    Captured, Credentials, Intent, Keyed, Lookup, Refusals, Replays, Variant, Verdict,
+};
 use crate::lookups::head::Head;
+use crate::lookups::http::ResponseBody;
 use crate::lookups::http::buffered::Buffered;
-use crate::lookups::http::{ResponseBody, callers};
+use crate::lookups::http::callers::{self, Audience, read_intent};
 use crate::outcome::{NotStored, Outcome};
+
+type Answer<B, Err> = Result<Response<ResponseBody<B>>, Err>;
 
 /// A request's body while it is read, and then its message.
 #[derive(Default)]
@@ -39,13 +45,16 @@ impl<K: Key> GrpcLookup<K> {
 
 impl<K: Key> Keyed for GrpcLookup<K> {
     type Key = K;
+
+    fn lacks_audience(&self) -> bool {
+        matches!(self.callers.audience, Audience::Unstated)
+    }
 }
 
 impl<K: Key, B: http_body::Body<Data = Bytes>, Err> Lookup<Request<Body>, Response<B>, Err>
     for GrpcLookup<K>
 {
     type Response = Response<ResponseBody<B>>;
-    type Absence = StoredStatus;
     type State = Reading;
 
     fn poll_intent(
@@ -80,10 +89,92 @@ impl<K: Key, B: http_body::Body<Data = Bytes>, Err> Lookup<Request<Body>, Respon
             reading.message = declared.unwrap_or_else(|| message.into_owned());
             Some(key)
         });
-        let intent = key.map_or(Intent::Unreadable, |key| Intent::Read(EncodedKey::new(&key)));
+        let is_encoding_served = match frame::encoding(request.headers()) {
+            frame::GZIP => self.methods[method].accepts_gzip.has_happened(),
+            other => other == frame::IDENTITY,
+        };
+        let may_be_told = is_encoding_served && self.callers.may_be_told(request.extensions());
+        let intent =
+            key.map_or(Intent::Unreadable, |key| read_intent(EncodedKey::new(&key), may_be_told));
         *request.body_mut() = Body::new(body);
         Poll::Ready(intent)
     }
+
+    fn forward(response: Response<B>) -> Self::Response {
+        response.map(ResponseBody::inner)
+    }
+
+    fn poll_verdict(
+        &self,
+        reading: &Reading,
+        answer: &mut Answer<B, Err>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Verdict> {
+        let Ok(response) = answer else { return Poll::Ready(Verdict::Error) };
+        let verdict = ready!(status::poll_verdict(response, cx));
+        if reading.is_gzip && matches!(verdict, Verdict::Found | Verdict::Absent) {
+            self.methods[reading.method].accepts_gzip.first();
+        }
+        Poll::Ready(verdict)
+    }
+
+    fn reject(&self, reading: &mut Reading, request: &mut Request<Body>) -> Option<Answer<B, Err>> {
+        let method = &self.methods[reading.method];
+        let status = match &self.not_found {
+            Some(make) => make((method.reader)(&reading.message, request.headers(), false)?.0),
+            None => Status::not_found("not found"),
+        };
+        // The user gives the message and details, and the code is ours.
+        let details = Bytes::copy_from_slice(status.details());
+        let status = Status::with_details_and_metadata(
+            Code::NotFound,
+            status.message(),
+            details,
+            status.metadata().clone(),
+        );
+        Some(Ok(status.into_http()))
+    }
+
+    fn refusals(&self) -> Option<&dyn Refusals<Request<Body>, Answer<B, Err>>> {
+        Some(self)
+    }
+
+    fn replays(&self) -> Option<&impl Replays<Request<Body>, Answer<B, Err>, Reading>> {
+        Some(self)
+    }
+
+    fn outcome(response: &Self::Response) -> Option<Outcome> {
+        callers::outcome(response)
+    }
+
+    fn set_outcome(&self, response: &mut Self::Response, outcome: Outcome) {
+        response.extensions_mut().insert(outcome);
+    }
+
+    fn credentials(&self, reading: &Reading, request: &Request<Body>) -> Credentials {
+        let content = Some((reading.method, &reading.message));
+        self.callers.credentials(request.headers(), request.extensions(), content)
+    }
+}
+
+impl<K: Key, B: http_body::Body, Err> Refusals<Request<Body>, Answer<B, Err>> for GrpcLookup<K> {
+    fn refusal(&self) -> Answer<B, Err> {
+        Ok(Status::unavailable("too many requests for missing keys; try again later").into_http())
+    }
+
+    fn caller(&self, request: &Request<Body>) -> Option<Caller> {
+        self.callers.caller(request.headers(), request.extensions())
+    }
+
+    fn route<'r>(&self, request: &'r Request<Body>) -> Option<&'r str> {
+        Some(request.uri().path())
+    }
+}
+
+impl<K: Key, B: http_body::Body<Data = Bytes>, Err> Replays<Request<Body>, Answer<B, Err>, Reading>
+    for GrpcLookup<K>
+{
+    type Absence = StoredStatus;
 
     fn variant(&self, reading: &Reading, request: &mut Request<Body>, variant: &mut Variant) {
         if self.callers.merged {
@@ -102,29 +193,10 @@ impl<K: Key, B: http_body::Body<Data = Bytes>, Err> Lookup<Request<Body>, Respon
         reading.message = Vec::new();
     }
 
-    fn forward(response: Response<B>) -> Self::Response {
-        response.map(ResponseBody::inner)
-    }
-
-    fn poll_verdict(
-        &self,
-        answer: &mut Result<Self::Response, Err>,
-        cx: &mut Context<'_>,
-    ) -> Poll<Verdict> {
-        let Ok(response) = answer else { return Poll::Ready(Verdict::Error) };
-        status::poll_verdict(response, cx)
-    }
-
-    fn note_verdict(&self, reading: &Reading, verdict: Verdict) {
-        if reading.is_gzip && matches!(verdict, Verdict::Found | Verdict::Absent) {
-            self.methods[reading.method].accepts_gzip.first();
-        }
-    }
-
     fn poll_capture(
         &self,
         _: &Reading,
-        answer: &mut Result<Self::Response, Err>,
+        answer: &mut Answer<B, Err>,
         _: &mut Context<'_>,
     ) -> Poll<Result<Captured<StoredStatus>, NotStored>> {
         // The verdict has read all that there is.
@@ -136,48 +208,8 @@ impl<K: Key, B: http_body::Body<Data = Bytes>, Err> Lookup<Request<Body>, Respon
         stored: &StoredStatus,
         _: &Request<Body>,
         _: Duration,
-    ) -> Option<Result<Self::Response, Err>> {
+    ) -> Option<Answer<B, Err>> {
         Some(Ok(stored.replay()))
-    }
-
-    fn reject(
-        &self,
-        reading: &Reading,
-        request: &mut Request<Body>,
-    ) -> Option<Result<Self::Response, Err>> {
-        let method = &self.methods[reading.method];
-        let is_served = match frame::encoding(request.headers()) {
-            frame::GZIP => method.accepts_gzip.has_happened(),
-            other => other == frame::IDENTITY,
-        };
-        if !is_served || !self.callers.may_know(request.extensions()) {
-            return None;
-        }
-        let status = match &self.not_found {
-            Some(make) => make((method.reader)(&reading.message, request.headers(), false)?.0),
-            None => Status::not_found("not found"),
-        };
-        // The user gives the message and details, and the code is ours.
-        let details = Bytes::copy_from_slice(status.details());
-        let status = Status::with_details_and_metadata(
-            Code::NotFound,
-            status.message(),
-            details,
-            status.metadata().clone(),
-        );
-        Some(Ok(status.into_http()))
-    }
-
-    fn outcome(response: &Self::Response) -> Option<Outcome> {
-        callers::outcome(response)
-    }
-
-    fn set_outcome(response: &mut Self::Response, outcome: Outcome) {
-        response.extensions_mut().insert(outcome);
-    }
-
-    fn extensions(response: &mut Self::Response) -> Option<&mut http::Extensions> {
-        Some(response.extensions_mut())
     }
 
     fn variant_headers(&self, request: &Request<Body>, each: &mut dyn FnMut(&str, &[u8])) {

@@ -1,39 +1,88 @@
 //! Who may be told that a key is absent, and which callers share an answer. HTTP and gRPC agree.
 
 use std::any::TypeId;
-use std::hash::Hash;
+use std::hash::{BuildHasher, Hash, Hasher};
 use std::sync::Arc;
 
+use foldhash::quality::RandomState;
 use http::header::{AUTHORIZATION, COOKIE};
 use http::{Extensions, HeaderMap, HeaderName, Response};
 use smallvec::SmallVec;
 
-use super::extensions::KnownExtensions;
-use super::fields::{drops_fields, is_irrelevant};
-use crate::lookup::Variant;
+use super::address::caller_by_address;
+use super::extensions::ExtensionTypes;
+use super::fields::{drops_fields, is_irrelevant, is_ordinary};
+use crate::caller::Caller;
+use crate::key::EncodedKey;
+use crate::lookup::{Credentials, Intent, Variant};
 use crate::outcome::Outcome;
-use crate::sync::Once;
+
+type FindCaller = dyn Fn(&HeaderMap, &Extensions) -> Option<Caller> + Send + Sync;
+
+/// Who may be told that a key is missing.
+#[derive(Clone, Copy, Default)]
+pub(crate) enum Audience {
+    /// Nobody, since the user has not said.
+    #[default]
+    Unstated,
+    Nobody,
+    /// Those whose requests have the extension of this type.
+    Marked(TypeId, fn(&Extensions) -> bool),
+    Everybody,
+}
 
 #[derive(Clone, Default)]
 pub(crate) struct Callers {
-    pub(crate) audience: Option<fn(&Extensions) -> bool>,
-    /// The extension that marks the audience, if one does.
-    pub(crate) audience_type: Option<TypeId>,
+    pub(crate) audience: Audience,
     pub(crate) merged: bool,
     pub(crate) ignored: Vec<HeaderName>,
-    pub(crate) extensions: KnownExtensions,
-    warned_of_audience: Arc<Once>,
+    pub(crate) extensions: ExtensionTypes,
+    pub(crate) find_caller: Option<Arc<FindCaller>>,
+    hasher: RandomState,
 }
 
 impl Callers {
-    pub(crate) fn may_know(&self, extensions: &Extensions) -> bool {
-        if self.audience.is_none() && self.warned_of_audience.first() {
-            tracing::warn!(
-                "no key is rejected until the lookup says who may learn that a key is absent: \
-                 call `existence_is_public()` or `existence_known_to::<YourAuthExtension>()`"
-            );
+    #[inline]
+    pub(crate) fn may_be_told(&self, extensions: &Extensions) -> bool {
+        match self.audience {
+            Audience::Unstated | Audience::Nobody => false,
+            Audience::Marked(_, has_mark) => has_mark(extensions),
+            Audience::Everybody => true,
         }
-        self.audience.is_some_and(|may_know| may_know(extensions))
+    }
+
+    #[inline]
+    pub(crate) fn caller(&self, headers: &HeaderMap, extensions: &Extensions) -> Option<Caller> {
+        let named = self.find_caller.as_ref().and_then(|find| find(headers, extensions));
+        named.or_else(|| caller_by_address(headers, extensions))
+    }
+
+    /// `content` is what else the request has that may hold a secret, unless its mark covers that.
+    #[inline]
+    pub(crate) fn credentials(
+        &self,
+        headers: &HeaderMap,
+        extensions: &Extensions,
+        content: Option<impl Hash>,
+    ) -> Credentials {
+        if let Audience::Everybody = self.audience {
+            return Credentials::None;
+        }
+        let in_audience = self.may_be_told(extensions);
+        if self.has_unread_identity(headers, extensions, in_audience) {
+            return Credentials::Unreadable;
+        }
+        let (mut hasher, mut has_any) =
+            (self.hasher.build_hasher(), in_audience || content.is_some());
+        (in_audience, content).hash(&mut hasher);
+        for (name, value) in headers {
+            if !is_ordinary(name) && !self.ignored.contains(name) {
+                (name, value).hash(&mut hasher);
+                has_any = true;
+            }
+        }
+        has_any |= self.extensions.add_credentials(extensions, &mut hasher);
+        if has_any { Credentials::Hashed(hasher.finish()) } else { Credentials::None }
     }
 
     #[inline]
@@ -56,7 +105,7 @@ impl Callers {
             variant.field(value.as_bytes());
         }
         // No header has such a name. A caller outside the audience must not learn from its entries.
-        let in_audience = self.audience.is_some_and(|may_know| may_know(extensions));
+        let in_audience = self.may_be_told(extensions);
         variant.field(&[u8::from(in_audience)]);
         if self.merged {
             return self.extensions.vary_by_declared(extensions, variant);
@@ -64,18 +113,27 @@ impl Callers {
         let others = self.extensions.vary(extensions, variant);
         // A nested service and a router's fallback differ in nothing else.
         others.hash(variant);
-        if others > 0 && !self.is_identified_by(headers, in_audience) {
-            self.extensions.for_each_unknown(extensions, |_| variant.set_private());
+        if others > 0 && self.has_unread_identity(headers, extensions, in_audience) {
+            variant.set_private();
         }
     }
 
-    /// Whether an identity in an extension can be taken to come from a header of the variant.
-    fn is_identified_by(&self, headers: &HeaderMap, in_audience: bool) -> bool {
-        let has = |name| headers.contains_key(&name) && self.splits_by(&name);
+    /// Whether an extension may hold an identity that cannot be taken to come from a header.
+    fn has_unread_identity(
+        &self,
+        headers: &HeaderMap,
+        extensions: &Extensions,
+        in_audience: bool,
+    ) -> bool {
+        let has = |name| headers.contains_key(&name) && !self.ignored.contains(&name);
         // The auth layer may have removed the credential, and left a cookie that callers share.
-        let has_unread_identity =
-            in_audience && self.audience_type.is_some_and(|id| !self.extensions.contains(id));
-        has(AUTHORIZATION) || has(COOKIE) && !has_unread_identity
+        let is_mark_unread = in_audience
+            && matches!(self.audience, Audience::Marked(id, _) if !self.extensions.contains(id));
+        let mut has_unknown = false;
+        if !has(AUTHORIZATION) && (!has(COOKIE) || is_mark_unread) {
+            self.extensions.for_each_unknown(extensions, |_| has_unknown = true);
+        }
+        has_unknown
     }
 
     pub(crate) fn variant_headers(&self, headers: &HeaderMap, each: &mut dyn FnMut(&str, &[u8])) {
@@ -98,6 +156,11 @@ fn rank(name: &HeaderName) -> u64 {
     }
 }
 
+#[inline]
+pub(crate) fn read_intent<K>(key: EncodedKey<K>, may_be_told: bool) -> Intent<K> {
+    if may_be_told { Intent::Read(key) } else { Intent::UndisclosedRead(key) }
+}
+
 pub(crate) fn outcome<B>(response: &Response<B>) -> Option<Outcome> {
     response.extensions().get().copied()
 }
@@ -109,10 +172,9 @@ macro_rules! caller_options {
         /// they are.
         ///
         /// Without this or [`existence_known_to`](Self::existence_known_to), the layer rejects no key,
-        /// even with a filter or a confirm query. It only replays the handler's own answers.
+        /// even with a filter or a confirm query, and logs a warning.
         pub fn existence_is_public(mut self) -> Self {
-            self.callers.audience = Some(|_| true);
-            self.callers.audience_type = None;
+            self.callers.audience = $crate::lookups::http::callers::Audience::Everybody;
             self
         }
 
@@ -124,9 +186,53 @@ macro_rules! caller_options {
         /// [`ignore_extension`](Self::ignore_extension), or call
         /// [`same_for_all_callers`](Self::same_for_all_callers).
         pub fn existence_known_to<T: Send + Sync + 'static>(mut self) -> Self {
-            self.callers.audience = Some(|extensions| extensions.get::<T>().is_some());
-            self.callers.audience_type = Some(std::any::TypeId::of::<T>());
+            self.callers.audience = $crate::lookups::http::callers::Audience::Marked(
+                std::any::TypeId::of::<T>(),
+                |extensions| extensions.get::<T>().is_some(),
+            );
             self
+        }
+
+        /// Lets only the handler tell a caller that a key is missing. The filter and the confirm query
+        /// are then not used, and storage is protected by the miss limit and by replayed answers.
+        pub fn existence_is_private(mut self) -> Self {
+            self.callers.audience = $crate::lookups::http::callers::Audience::Nobody;
+            self
+        }
+
+        /// Tells [callers](crate::Caller) apart with your closure. If it returns `None`, the default
+        /// holds.
+        ///
+        /// The default is the peer's address, from axum's `ConnectInfo<SocketAddr>`, tonic's
+        /// `TcpConnectInfo` or a `SocketAddr` extension. If the peer is private or unknown, it is the last
+        /// public address in `X-Forwarded-For`, or else the last one there.
+        pub fn caller_from(
+            mut self,
+            find: impl Fn(&http::HeaderMap, &http::Extensions) -> Option<$crate::Caller>
+            + Send
+            + Sync
+            + 'static,
+        ) -> Self {
+            self.callers.find_caller = Some(Arc::new(find));
+            self
+        }
+
+        /// Tells [callers](crate::Caller) apart by a header that clients cannot forge, such as your
+        /// CDN's `CF-Connecting-IP`. A value that is no IP address is taken for a secret.
+        pub fn caller_from_header(self, name: http::HeaderName) -> Self {
+            self.caller_from(move |headers, _| {
+                headers
+                    .get_all(&name)
+                    .iter()
+                    .next_back()
+                    .map($crate::lookups::http::address::caller_by_value)
+            })
+        }
+
+        /// Tells [callers](crate::Caller) apart by the extension `T`, such as the user that you have
+        /// authenticated. The report shows only a fingerprint of it.
+        pub fn caller_from_extension<T: std::hash::Hash + Send + Sync + 'static>(self) -> Self {
+            self.caller_from(|_, extensions| extensions.get::<T>().map($crate::Caller::secret))
         }
 
         /// Declares that "not found" does not depend on who asks. All callers then share one remembered
@@ -156,7 +262,7 @@ macro_rules! caller_options {
         pub fn vary_by_extension<T: std::hash::Hash + Send + Sync + 'static>(mut self) -> Self {
             self.callers
                 .extensions
-                .declare($crate::lookups::http::extensions::Known::identity::<T>());
+                .declare($crate::lookups::http::extensions::ExtensionType::identity::<T>());
             self
         }
 
@@ -168,7 +274,14 @@ macro_rules! caller_options {
         pub fn ignore_extension<T: Send + Sync + 'static>(mut self) -> Self {
             self.callers
                 .extensions
-                .declare($crate::lookups::http::extensions::Known::ignored::<T>());
+                .declare($crate::lookups::http::extensions::ExtensionType::ignored::<T>());
+            self
+        }
+
+        /// As [`ignore_extension`](Self::ignore_extension), for a type that is private to another crate.
+        /// Give its name as the [advice](crate::report::Advice::CallerUnknown) prints it.
+        pub fn ignore_extension_named(mut self, type_name: impl Into<String>) -> Self {
+            self.callers.extensions.ignored_names.push(type_name.into());
             self
         }
     };

@@ -1,12 +1,14 @@
 //! Accounts for a request's extensions, since any other may say who is asking.
 
 use std::any::{TypeId, type_name};
-use std::fmt::{self, Write};
-use std::hash::Hash;
+use std::hash::{Hash, Hasher};
+use std::net::SocketAddr;
 
 use http::Extensions;
 
 use crate::lookup::Variant;
+use crate::lookups::routing::for_each_type_name;
+use crate::observe::names::Names;
 
 /// What frameworks put on requests and says nothing of the caller, by crate and name. Most of these
 /// types are private, or are in crates that this one does not depend on.
@@ -30,39 +32,50 @@ const PLUMBING: &[(&str, &str)] = &[
     ("()", "()"),
 ];
 
-/// An extension type that the lookup can read.
-#[derive(Clone, Copy)]
-pub(crate) struct Known {
-    id: TypeId,
-    name: &'static str,
-    /// Adds what tells callers apart, and says whether the request has the extension.
-    add: fn(&Extensions, &mut Variant) -> bool,
-    /// The user asked for it, so it holds under `same_for_all_callers` too.
-    is_declared: bool,
+/// What an extension says of who is asking.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Role {
+    /// The user has said that it tells callers apart.
+    Identity,
+    /// A certificate or the like, which the server adds.
+    PeerCredential,
+    /// An answer may depend on it, but it is no credential.
+    PeerAddress,
+    Ignored,
 }
 
-impl Known {
-    fn new<T: 'static>(is_declared: bool, add: fn(&Extensions, &mut Variant) -> bool) -> Self {
-        Self { id: TypeId::of::<T>(), name: type_name::<T>(), add, is_declared }
+/// An extension type that the lookup can read.
+#[derive(Clone, Copy)]
+pub(crate) struct ExtensionType {
+    id: TypeId,
+    name: &'static str,
+    role: Role,
+    /// Adds what tells callers apart, and says whether the request has the extension.
+    add: fn(&Extensions, &mut dyn Hasher) -> bool,
+}
+
+impl ExtensionType {
+    fn new<T: 'static>(role: Role, add: fn(&Extensions, &mut dyn Hasher) -> bool) -> Self {
+        Self { id: TypeId::of::<T>(), name: type_name::<T>(), role, add }
     }
 
     pub(crate) fn identity<T: Hash + Send + Sync + 'static>() -> Self {
-        Self::new::<T>(true, |extensions, variant| add(extensions.get::<T>(), variant))
+        Self::new::<T>(Role::Identity, |extensions, hasher| add(extensions.get::<T>(), hasher))
     }
 
     pub(crate) fn ignored<T: Send + Sync + 'static>() -> Self {
-        Self::new::<T>(true, |extensions, _| extensions.get::<T>().is_some())
+        Self::new::<T>(Role::Ignored, |extensions, _| extensions.get::<T>().is_some())
     }
 }
 
 #[inline]
-fn add(identity: Option<impl Hash>, variant: &mut Variant) -> bool {
-    variant.field(&[u8::from(identity.is_some())]);
-    identity.inspect(|identity| identity.hash(variant)).is_some()
+fn add(identity: Option<impl Hash>, mut hasher: &mut dyn Hasher) -> bool {
+    hasher.write_u8(identity.is_some().into());
+    identity.inspect(|identity| identity.hash(&mut hasher)).is_some()
 }
 
 /// How servers describe the peer. Its port is left out, as each connection has a new one.
-fn peers() -> Vec<Known> {
+fn peers() -> Vec<ExtensionType> {
     #[cfg(all(feature = "tonic", unix))]
     use tonic::transport::server::UdsConnectInfo;
     #[cfg(feature = "tonic")]
@@ -72,83 +85,94 @@ fn peers() -> Vec<Known> {
     type TlsConnectInfo =
         <tokio_rustls::server::TlsStream<tokio::net::TcpStream> as Connected>::ConnectInfo;
 
-    #[allow(unused_macros, reason = "each use needs a feature")]
     macro_rules! peer {
-        ($type:ty, $identity:expr) => {
-            Known::new::<$type>(false, |extensions, variant| {
-                add(extensions.get::<$type>().map($identity), variant)
+        ($role:ident, $type:ty, $identity:expr) => {
+            ExtensionType::new::<$type>(Role::$role, |extensions, hasher| {
+                add(extensions.get::<$type>().map($identity), hasher)
             })
         };
     }
     vec![
+        peer!(PeerAddress, SocketAddr, SocketAddr::ip),
         #[cfg(feature = "axum")]
-        peer!(axum::extract::ConnectInfo<std::net::SocketAddr>, |peer| peer.ip()),
+        peer!(PeerAddress, axum::extract::ConnectInfo<SocketAddr>, |peer| peer.ip()),
         #[cfg(feature = "tonic")]
-        peer!(TcpConnectInfo, |tcp| (tcp.remote_addr.map(|peer| peer.ip()), tcp.local_addr)),
+        peer!(PeerAddress, TcpConnectInfo, |tcp| (
+            tcp.remote_addr.map(|peer| peer.ip()),
+            tcp.local_addr
+        )),
         #[cfg(feature = "tonic")]
-        peer!(TlsConnectInfo, TlsConnectInfo::peer_certs),
+        peer!(PeerCredential, TlsConnectInfo, TlsConnectInfo::peer_certs),
         #[cfg(all(feature = "tonic", unix))]
-        peer!(UdsConnectInfo, |socket| socket.peer_cred),
+        peer!(PeerCredential, UdsConnectInfo, |socket| socket.peer_cred),
     ]
 }
 
-/// Each type at most once, so that those present can be counted.
 #[derive(Clone)]
-pub(crate) struct KnownExtensions(Vec<Known>);
+pub(crate) struct ExtensionTypes {
+    /// Each at most once, so that those present can be counted.
+    readable: Vec<ExtensionType>,
+    pub(crate) ignored_names: Vec<String>,
+}
 
-impl Default for KnownExtensions {
+impl Default for ExtensionTypes {
     fn default() -> Self {
-        Self(peers())
+        Self { readable: peers(), ignored_names: Vec::new() }
     }
 }
 
-impl KnownExtensions {
-    pub(crate) fn declare(&mut self, known: Known) {
-        self.0.retain(|other| other.id != known.id);
-        self.0.insert(0, known);
+impl ExtensionTypes {
+    pub(crate) fn declare(&mut self, declared: ExtensionType) {
+        self.readable.retain(|other| other.id != declared.id);
+        self.readable.push(declared);
     }
 
     pub(super) fn contains(&self, id: TypeId) -> bool {
-        self.0.iter().any(|known| known.id == id)
+        self.readable.iter().any(|readable| readable.id == id)
+    }
+
+    /// Returns how many of the types with these roles the request has.
+    #[inline]
+    fn add(&self, roles: &[Role], extensions: &Extensions, hasher: &mut dyn Hasher) -> usize {
+        let chosen = self.readable.iter().filter(|readable| roles.contains(&readable.role));
+        chosen.filter(|readable| (readable.add)(extensions, hasher)).count()
     }
 
     #[inline]
     pub(super) fn vary_by_declared(&self, extensions: &Extensions, variant: &mut Variant) {
-        for known in self.0.iter().take_while(|known| known.is_declared) {
-            (known.add)(extensions, variant);
-        }
+        self.add(&[Role::Identity], extensions, variant);
     }
 
     /// Returns how many other extensions the request has.
     #[inline]
     pub(super) fn vary(&self, extensions: &Extensions, variant: &mut Variant) -> usize {
-        extensions.len() - self.0.iter().filter(|known| (known.add)(extensions, variant)).count()
+        let roles = [Role::Identity, Role::PeerCredential, Role::PeerAddress, Role::Ignored];
+        extensions.len() - self.add(&roles, extensions, variant)
     }
 
-    /// Calls `unknown` with the type name of each extension that is neither known nor plumbing.
+    /// Returns whether the request has any.
+    pub(super) fn add_credentials(&self, extensions: &Extensions, hasher: &mut dyn Hasher) -> bool {
+        self.add(&[Role::Identity, Role::PeerCredential], extensions, hasher) > 0
+    }
+
+    /// Calls `unknown` with the type name of each extension that is neither declared nor plumbing.
     pub(crate) fn for_each_unknown(&self, extensions: &Extensions, mut unknown: impl FnMut(&str)) {
         let is_plumbing = |name: &str| {
             PLUMBING.iter().any(|(start, end)| name.starts_with(start) && name.ends_with(end))
                 // Not a wrapper around some other crate's type.
                 && !name.trim_end_matches("<'_>").contains('<')
         };
-        let mut names = Pieces(|piece: &str| {
-            let is_name = !matches!(piece, "{" | ", " | "}" | "");
-            if is_name && !is_plumbing(piece) && !self.0.iter().any(|known| known.name == piece) {
-                unknown(piece);
+        let is_declared = |name: &str| {
+            self.readable.iter().any(|readable| readable.name == name)
+                || self
+                    .ignored_names
+                    .iter()
+                    .any(|ignored| ignored == name || ignored == Names::cut(name))
+        };
+        for_each_type_name(extensions, |name| {
+            if !is_plumbing(name) && !is_declared(name) {
+                unknown(name);
             }
         });
-        // `Debug` is the only way to list them. If its form changes, every request is unknown.
-        let _infallible = write!(names, "{extensions:?}");
-    }
-}
-
-/// Hands on each piece of formatted text, with no allocation.
-struct Pieces<F>(F);
-
-impl<F: FnMut(&str)> Write for Pieces<F> {
-    fn write_str(&mut self, piece: &str) -> fmt::Result {
-        self.0(piece);
-        Ok(())
     }
 }

@@ -53,6 +53,49 @@ pub(super) fn is_irrelevant(name: &HeaderName) -> bool {
         )
 }
 
+/// What browsers, HTTP libraries and proxies send for anyone. Any other header may be a credential.
+#[inline]
+pub(super) fn is_ordinary(name: &HeaderName) -> bool {
+    let text = name.as_str();
+    matches!(
+        text,
+        "host"
+            | "user-agent"
+            | "accept"
+            | "accept-encoding"
+            | "accept-language"
+            | "accept-charset"
+            | "referer"
+            | "origin"
+            | "priority"
+            | "dnt"
+            | "te"
+            | "range"
+            | "if-range"
+            | "if-none-match"
+            | "if-modified-since"
+            | "upgrade-insecure-requests"
+            | "content-type"
+            | "content-length"
+            | "grpc-encoding"
+            | "grpc-accept-encoding"
+            | "via"
+            | "forwarded"
+            | "x-forwarded-for"
+            | "x-forwarded-host"
+            | "x-forwarded-port"
+            | "x-forwarded-proto"
+            | "x-real-ip"
+            | "cdn-loop"
+            | "cf-connecting-ip"
+            | "cf-ipcountry"
+            | "cf-visitor"
+            | "sec-gpc"
+    ) || text.starts_with("sec-ch-")
+        || text.starts_with("sec-fetch-")
+        || is_irrelevant(name)
+}
+
 /// A proxy beneath drops the fields that `Connection` names, which can change its answer.
 #[inline]
 pub(super) fn drops_fields(name: &HeaderName, value: &HeaderValue) -> bool {

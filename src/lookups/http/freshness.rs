@@ -21,7 +21,7 @@ pub(crate) struct Freshness {
 impl Freshness {
     pub(crate) fn apply_to<A>(&self, captured: Captured<A>) -> Captured<A> {
         match self.remaining {
-            Some(left) => captured.origin_lifetime(left),
+            Some(left) => captured.fresh_for(left),
             None => captured.aged(self.declared_age),
         }
     }

@@ -1,39 +1,39 @@
-//! HTTP's side of the [`Lookup`] trait.
+//! HTTP's side of the [`Lookup`] and [`Refusals`] traits.
 
-use std::sync::{Mutex, PoisonError};
 use std::task::{Context, Poll};
-use std::time::Duration;
 
 use bytes::Bytes;
-use headers::{ContentLength, HeaderMapExt};
-use http::header::{CACHE_CONTROL, CONTENT_LENGTH};
+use http::header::{CACHE_CONTROL, CONTENT_LENGTH, RETRY_AFTER};
 use http::{HeaderName, HeaderValue, Method, Request, Response, StatusCode, Uri};
 use http_body::Body;
 
+use super::callers::{self, Audience, read_intent};
 use super::locate::Located;
-use super::stored::StoredResponse;
-use super::{Absent, HttpLookup, ResponseBody, callers};
+use super::{Absent, HttpLookup, ResponseBody};
+use crate::caller::Caller;
 use crate::key::{EncodedKey, Key};
-use crate::lookup::{Captured, Intent, Keyed, Lookup, OpenWrite, Variant, Verdict, WriteEnd};
+use crate::lookup::{Credentials, Intent, Keyed, Lookup, Refusals, Replays, Verdict, Writes};
 use crate::lookups::head::Head;
-use crate::lookups::routing::hides_its_url;
-use crate::outcome::{NotStored, Outcome};
-use crate::sync::lock;
+use crate::outcome::Outcome;
+
+const NO_STORE: HeaderValue = HeaderValue::from_static("no-store");
+
+pub(super) type Answer<B, Err> = Result<Response<ResponseBody<B>>, Err>;
 
 /// What an [`HttpLookup`] keeps of a request until its response.
 #[derive(Debug)]
 pub struct Kept<K> {
-    /// For the first rejection, which would otherwise parse the key again.
-    key: Mutex<Option<K>>,
+    /// For the user's "not found", which would otherwise parse the key again.
+    key: Option<K>,
     /// Of a read: the headers that are not in its variant, which `Vary` may yet name.
-    left_out: Vec<(HeaderName, HeaderValue)>,
+    pub(super) left_out: Vec<(HeaderName, HeaderValue)>,
     /// Of a write.
-    target: Option<Box<Uri>>,
+    pub(super) target: Option<Box<Uri>>,
 }
 
 impl<K> Default for Kept<K> {
     fn default() -> Self {
-        Self { key: Mutex::new(None), left_out: Vec::new(), target: None }
+        Self { key: None, left_out: Vec::new(), target: None }
     }
 }
 
@@ -48,14 +48,21 @@ impl<K: Key> HttpLookup<K> {
             && (listed(head.target().path()) || head.route().is_some_and(listed))
     }
 
-    fn vary_by_declared_query(&self, uri: &Uri, variant: &mut Variant) {
-        let pairs = form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes());
-        for (name, value) in
-            pairs.filter(|(name, _)| self.declared_query.iter().any(|declared| declared == name))
-        {
-            variant.field(name.as_bytes());
-            variant.field(value.as_bytes());
+    #[inline]
+    fn may_be_told(&self, head: &Head<'_>) -> bool {
+        self.callers.may_be_told(head.extensions()) && self.locate.may_reject(head)
+    }
+
+    #[inline]
+    fn hides_its_url(&self, head: &Head<'_>) -> bool {
+        let is_hidden = head.hides_its_url();
+        if is_hidden && self.warned_of_axum.first() {
+            tracing::warn!(
+                "no request is answered by the guard: enable the `axum` feature of tower-miss-guard \
+                 and use axum 0.8, or wrap the whole `Router` in the layer"
+            );
         }
+        is_hidden
     }
 
     #[inline]
@@ -70,9 +77,11 @@ impl<K: Key> HttpLookup<K> {
         } else if by_head || extensions.get::<Absent>().is_some() {
             Verdict::Absent
         } else if status.is_success() || status == StatusCode::NOT_MODIFIED {
-            Verdict::Found
+            if self.is_list { Verdict::Inconclusive } else { Verdict::Found }
         } else if status.is_redirection() {
             Verdict::Redirected
+        } else if status == StatusCode::TOO_MANY_REQUESTS {
+            Verdict::Overloaded
         } else {
             Verdict::Other
         }
@@ -80,7 +89,7 @@ impl<K: Key> HttpLookup<K> {
 
     /// Marks a made answer that the layers further out would not know for absent.
     #[inline]
-    fn marked<B>(&self, mut response: Response<B>) -> Response<B> {
+    pub(super) fn marked<B>(&self, mut response: Response<B>) -> Response<B> {
         if self.verdict(&response) != Verdict::Absent {
             response.extensions_mut().insert(Absent);
         }
@@ -91,8 +100,8 @@ impl<K: Key> HttpLookup<K> {
 impl<K: Key> Keyed for HttpLookup<K> {
     type Key = K;
 
-    fn depends_on_any_record(&self) -> bool {
-        self.depends_on_any_record
+    fn lacks_audience(&self) -> bool {
+        matches!(self.callers.audience, Audience::Unstated)
     }
 }
 
@@ -103,14 +112,7 @@ where
     ResBody: Body<Data = Bytes>,
 {
     type Response = Response<ResponseBody<ResBody>>;
-    type Absence = StoredResponse;
     type State = Kept<K>;
-
-    #[inline]
-    fn address<'r>(&self, request: &'r Request<ReqBody>) -> Option<&'r str> {
-        let has_address = self.is_key_in_url && is_read(request.method());
-        Some(has_address.then(|| Head::target(request))?.path_and_query()?.as_str())
-    }
 
     #[inline]
     fn poll_intent(
@@ -120,52 +122,29 @@ where
         _: &mut Context<'_>,
     ) -> Poll<Intent<K>> {
         let located = if self.not_found.is_some() && !self.locate.qualifies_key() {
-            let kept = kept.key.get_mut().unwrap_or_else(PoisonError::into_inner);
-            self.locate.key(request).map(|key| EncodedKey::new(kept.insert(key)))
+            self.locate.key(request).map(|key| EncodedKey::new(kept.key.insert(key)))
         } else {
             self.locate.encoded(request)
         };
-        let (method, body) = (request.method(), request.body());
-        Poll::Ready(match located {
-            Located::Foreign => Intent::Foreign,
-            Located::Key(_) if is_read(method) && hides_its_url(request) => Intent::Unreadable,
-            Located::Key(key)
-                if is_read(method)
-                    && (body.is_end_stream() || body.size_hint().exact() == Some(0)) =>
-            {
-                Intent::Read(key)
+        let method = request.method();
+        let key = match located {
+            Located::Foreign => return Poll::Ready(Intent::Foreign),
+            Located::Key(key) if is_read(method) && !self.hides_its_url(request) => {
+                return Poll::Ready(read_intent(key, self.may_be_told(request)));
             }
-            _ if is_read(method) => Intent::Unreadable,
-            Located::Unreadable => Intent::Other,
+            _ if is_read(method) => return Poll::Ready(Intent::Unreadable),
+            Located::Unreadable => return Poll::Ready(Intent::Other),
+            Located::Key(key) => key,
+        };
+        kept.target = Some(Box::new(Head::target(request).clone()));
+        let must_exist = self.must_exist_for.contains(method) && !self.hides_its_url(request);
+        Poll::Ready(match *method {
+            _ if must_exist && self.may_be_told(request) => Intent::WriteToExisting(key),
             _ if method.is_safe() || self.is_read_only_post(request) => Intent::Other,
-            Located::Key(key) if method == Method::DELETE => Intent::Delete(key),
-            Located::Key(key) if self.writes_anywhere => Intent::WriteAnywhere(key),
-            Located::Key(key) => Intent::Write(key),
+            Method::DELETE => Intent::Delete(key),
+            _ if self.writes_anywhere => Intent::WriteAnywhere(key),
+            _ => Intent::Write(key),
         })
-    }
-
-    #[inline]
-    fn variant(&self, _: &Kept<K>, request: &mut Request<ReqBody>, variant: &mut Variant) {
-        variant.field(&[u8::from(request.method() == Method::HEAD), u8::from(self.callers.merged)]);
-        if self.callers.merged {
-            self.locate.merged_variant(request, variant);
-            self.vary_by_declared_query(request.uri(), variant);
-        } else {
-            Head::vary_by_url(request, variant);
-        }
-        Head::vary_by_route(request, variant);
-        self.callers.vary(request.headers(), request.extensions(), variant);
-    }
-
-    #[inline]
-    fn keep(&self, kept: &mut Kept<K>, request: &Request<ReqBody>) {
-        if is_read(request.method()) {
-            let left_out =
-                request.headers().iter().filter(|(name, _)| !self.callers.splits_by(name));
-            kept.left_out = left_out.map(|(name, value)| (name.clone(), value.clone())).collect();
-        } else {
-            kept.target = Some(Box::new(Head::target(request).clone()));
-        }
     }
 
     #[inline]
@@ -176,59 +155,30 @@ where
     #[inline]
     fn poll_verdict(
         &self,
+        _: &Kept<K>,
         answer: &mut Result<Self::Response, Err>,
         _: &mut Context<'_>,
     ) -> Poll<Verdict> {
         Poll::Ready(answer.as_ref().map_or(Verdict::Error, |response| self.verdict(response)))
     }
 
-    fn poll_capture(
-        &self,
-        kept: &Kept<K>,
-        answer: &mut Result<Self::Response, Err>,
-        cx: &mut Context<'_>,
-    ) -> Poll<Result<Captured<StoredResponse>, NotStored>> {
-        let response = answer.as_mut().map_err(|_| NotStored::Incomplete)?;
-        StoredResponse::poll_capture(
-            response,
-            &self.callers,
-            &kept.left_out,
-            self.max_body,
-            &self.last_head,
-            cx,
-        )
-    }
-
-    #[inline]
-    fn replay(
-        &self,
-        stored: &StoredResponse,
-        request: &Request<ReqBody>,
-        age: Duration,
-    ) -> Option<Result<Self::Response, Err>> {
-        stored.replay(request.headers(), age).map(|response| Ok(self.marked(response)))
-    }
-
     #[inline]
     fn reject(
         &self,
-        kept: &Kept<K>,
+        kept: &mut Kept<K>,
         request: &mut Request<ReqBody>,
-    ) -> Option<Result<Self::Response, Err>> {
-        if !self.callers.may_know(request.extensions()) || !self.locate.may_reject(request) {
-            return None;
-        }
+    ) -> Option<Answer<ResBody, Err>> {
         let mut response = Response::new(Bytes::new());
         *response.status_mut() = StatusCode::NOT_FOUND;
         if let Some(make) = &self.not_found {
-            let kept = lock(&kept.key).take().map(Located::Key);
+            let kept = kept.key.take().map(Located::Key);
             let Located::Key(key) = kept.unwrap_or_else(|| self.locate.key(request)) else {
                 return None;
             };
             response = make(key)?;
         }
         // A cache downstream would keep a bare 404, and would not hear that the record has come.
-        response.headers_mut().entry(CACHE_CONTROL).or_insert(HeaderValue::from_static("no-store"));
+        response.headers_mut().entry(CACHE_CONTROL).or_insert(NO_STORE);
         if request.method() == Method::HEAD && !response.body().is_empty() {
             let len = std::mem::take(response.body_mut()).len();
             response.headers_mut().insert(CONTENT_LENGTH, len.into());
@@ -236,30 +186,19 @@ where
         Some(Ok(self.marked(response.map(ResponseBody::made))))
     }
 
-    fn write_end(
-        &self,
-        kept: &Kept<K>,
-        answer: &Result<Self::Response, Err>,
-        _: Verdict,
-    ) -> WriteEnd<K> {
-        let Ok(response) = answer else { return WriteEnd::Unsettled(Vec::new()) };
-        let named = || {
-            kept.target
-                .iter()
-                .flat_map(|target| self.locate.named_by_response(target, response.headers()))
-                .collect()
-        };
-        match response.status() {
-            // These two say that the record is there.
-            StatusCode::CONFLICT | StatusCode::PRECONDITION_FAILED => WriteEnd::Done(named()),
-            // A timeout layer beneath answers so after it has cancelled the handler.
-            StatusCode::REQUEST_TIMEOUT => WriteEnd::Unsettled(named()),
-            status if status.is_client_error() => WriteEnd::Refused,
-            status if status.is_server_error() || status == StatusCode::ACCEPTED => {
-                WriteEnd::Unsettled(named())
-            }
-            _ => WriteEnd::Done(named()),
-        }
+    #[inline]
+    fn refusals(&self) -> Option<&dyn Refusals<Request<ReqBody>, Answer<ResBody, Err>>> {
+        Some(self)
+    }
+
+    #[inline]
+    fn replays(&self) -> Option<&impl Replays<Request<ReqBody>, Answer<ResBody, Err>, Kept<K>>> {
+        Some(self)
+    }
+
+    #[inline]
+    fn writes(&self) -> Option<&dyn Writes<K, Answer<ResBody, Err>, Kept<K>>> {
+        Some(self)
     }
 
     #[inline]
@@ -268,29 +207,46 @@ where
     }
 
     #[inline]
-    fn set_outcome(response: &mut Self::Response, outcome: Outcome) {
-        response.extensions_mut().insert(outcome);
+    fn set_outcome(&self, response: &mut Self::Response, outcome: Outcome) {
+        // An extension costs three allocations, which a record that exists does not pay by default.
+        let is_wanted = outcome != Outcome::StorageHit || self.labels_storage_hits;
+        match response.extensions_mut().get_mut() {
+            Some(carried) => *carried = outcome,
+            None if is_wanted => _ = response.extensions_mut().insert(outcome),
+            None => {}
+        }
     }
 
     #[inline]
-    fn labels_storage_hits(&self) -> bool {
-        self.labels_storage_hits
+    fn url<'r>(&self, request: &'r Request<ReqBody>) -> Option<&'r str> {
+        let decides_key = self.is_key_in_url && is_read(request.method());
+        Some(decides_key.then(|| Head::target(request))?.path_and_query()?.as_str())
     }
 
-    fn end_write_with_body(response: &mut Self::Response, write: impl FnOnce() -> OpenWrite) {
-        let len = response.headers().typed_get().map(|ContentLength(len)| len);
-        response.body_mut().end_write_with_it(len, write);
+    #[inline]
+    fn credentials(&self, _: &Kept<K>, request: &Request<ReqBody>) -> Credentials {
+        let url = (!self.is_key_in_url).then(|| Head::target(request));
+        self.callers.credentials(request.headers(), request.extensions(), url)
+    }
+}
+
+impl<K: Key, ReqBody, ResBody: Body, Err> Refusals<Request<ReqBody>, Answer<ResBody, Err>>
+    for HttpLookup<K>
+{
+    fn refusal(&self) -> Answer<ResBody, Err> {
+        let mut response = Response::<ResponseBody<ResBody>>::default();
+        *response.status_mut() = StatusCode::SERVICE_UNAVAILABLE;
+        response.headers_mut().insert(RETRY_AFTER, HeaderValue::from_static("5"));
+        response.headers_mut().insert(CACHE_CONTROL, NO_STORE);
+        Ok(response)
     }
 
-    fn extensions(response: &mut Self::Response) -> Option<&mut http::Extensions> {
-        Some(response.extensions_mut())
+    #[inline]
+    fn caller(&self, request: &Request<ReqBody>) -> Option<Caller> {
+        self.callers.caller(request.headers(), request.extensions())
     }
 
-    fn variant_headers(&self, request: &Request<ReqBody>, each: &mut dyn FnMut(&str, &[u8])) {
-        self.callers.variant_headers(request.headers(), each);
-    }
-
-    fn unknown_extensions(&self, request: &Request<ReqBody>, each: &mut dyn FnMut(&str)) {
-        self.callers.extensions.for_each_unknown(request.extensions(), each);
+    fn route<'r>(&self, request: &'r Request<ReqBody>) -> Option<&'r str> {
+        Some(Head::route_name(request))
     }
 }

@@ -23,7 +23,7 @@
 //!
 //! # Reads
 //!
-//! A GET or HEAD without a body is a read. The answers 404 and 410 mean that the record is missing.
+//! A GET or HEAD is a read. The answers 404 and 410 mean that the record is missing.
 //! Each response carries its [`Outcome`](crate::Outcome) as an extension. One for a record that
 //! storage found does so only with [`HttpLookup::label_storage_hits`].
 //!
@@ -33,18 +33,23 @@
 //!
 //! # Who gets a remembered 404
 //!
+//! A keyspace with a confirm query remembers no response, so this is for the others.
+//!
 //! A 404 is replayed only to a request with the same method, URL, axum route and headers. So callers
 //! with different credentials never share one. Request ids, tracing headers, deadlines and cache
 //! directives may differ. If axum or tonic put the peer's IP address or certificate on the request,
 //! that must match too. For other extensions, see [`HttpLookup::vary_by_extension`].
 //!
-//! The layer follows RFC 9111 as a shared cache. A response can set its lifetime with `max-age`, up
-//! to 60 s or [`negative_ttl`](crate::KeyspaceBuilder::negative_ttl). It is not remembered if it sets
-//! a cookie, or has `no-store`, `no-cache` or `private`.
+//! The layer follows RFC 9111 as a shared cache. A response's `max-age` can shorten the time for which
+//! it is [remembered](crate::KeyspaceBuilder::negative_ttl), and never lengthens it. It is not
+//! remembered if it sets a cookie, has `no-store`, `no-cache` or `private`, or answers a request with a body.
 //!
 //! # Writes
 //!
-//! A POST, PUT or PATCH that passes through a guard announces the key in its request, as
+//! A write is never rejected, unless you name its method in [`HttpLookup::must_exist_for`]. A 404 for
+//! it counts as an empty hit, and against its caller in the miss limit.
+//!
+//! In a keyspace with no confirm query, a POST, PUT or PATCH that passes through a guard announces the key in its request, as
 //! [`created`](crate::Keyspace::created) does. A DELETE [invalidates](crate::Keyspace::invalidate) it.
 //!
 //! - `POST /users` holds no id, so a lookup by id announces nothing for it. Give the keyspace a
@@ -53,6 +58,7 @@
 //! - A write that is cancelled, or ends in 202, 408 or 5xx, may still commit. So for the next 5 s, no
 //!   404 is remembered for its key.
 
+pub(crate) mod address;
 mod body;
 pub(crate) mod buffered;
 pub(crate) mod callers;
@@ -62,9 +68,11 @@ pub(crate) mod freshness;
 pub(crate) mod locate;
 mod lookup;
 mod options;
+mod replays;
 pub(crate) mod stored;
 mod url;
 mod write_body;
+mod writes;
 
 pub use self::body::ResponseBody;
 pub use self::options::{HttpLookup, by_request};

@@ -4,12 +4,13 @@ use std::fmt;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use http::{HeaderMap, Request, Response, StatusCode};
+use http::{HeaderMap, Method, Request, Response, StatusCode};
 
 use super::callers::{Callers, caller_options};
 use super::locate::{ByRequest, Locate};
 use super::stored::LastHead;
 use crate::key::Key;
+use crate::sync::Once;
 
 type AbsenceTest = dyn Fn(StatusCode, &HeaderMap) -> bool + Send + Sync;
 type MakeAnswer<K> = dyn Fn(K) -> Option<Response<Bytes>> + Send + Sync;
@@ -53,13 +54,16 @@ pub struct HttpLookup<K> {
     pub(super) locate: Arc<dyn Locate<K>>,
     pub(super) is_key_in_url: bool,
     pub(super) last_head: Arc<LastHead>,
-    pub(super) callers: Callers,
+    pub(crate) callers: Callers,
     pub(super) is_absent: Option<Arc<AbsenceTest>>,
     pub(crate) not_found: Option<Arc<MakeAnswer<K>>>,
     pub(super) declared_query: Vec<String>,
     pub(super) read_only_posts: Vec<String>,
     pub(super) writes_anywhere: bool,
-    pub(super) depends_on_any_record: bool,
+    pub(super) must_exist_for: Vec<Method>,
+    /// Whether a success is the same for a missing key, as an empty list is.
+    pub(crate) is_list: bool,
+    pub(super) warned_of_axum: Arc<Once>,
     pub(super) labels_storage_hits: bool,
     pub(super) max_body: usize,
 }
@@ -76,7 +80,9 @@ impl<K: Key> HttpLookup<K> {
             declared_query: Vec::new(),
             read_only_posts: Vec::new(),
             writes_anywhere: false,
-            depends_on_any_record: false,
+            must_exist_for: Vec::new(),
+            is_list: false,
+            warned_of_axum: Arc::default(),
             labels_storage_hits: false,
             max_body: 256 * 1024,
         }
@@ -110,6 +116,15 @@ impl<K: Key> HttpLookup<K> {
         Self { not_found: Some(Arc::new(move |key| Some(make(key).map(Into::into)))), ..self }
     }
 
+    /// Declares that a request with one of these methods fails with "not found" unless the key's record
+    /// exists, as `POST /articles/{slug}/favorite` does. It is then rejected as a read would be.
+    ///
+    /// Leave out a method that may create the record, or that succeeds either way.
+    pub fn must_exist_for(mut self, methods: impl IntoIterator<Item = Method>) -> Self {
+        self.must_exist_for.extend(methods);
+        self
+    }
+
     /// Declares that a POST to this exact path, or axum route, creates nothing.
     pub fn read_only_post(mut self, path: impl Into<String>) -> Self {
         self.read_only_posts.push(path.into());
@@ -138,6 +153,8 @@ impl<K> Clone for HttpLookup<K> {
             not_found: self.not_found.clone(),
             declared_query: self.declared_query.clone(),
             read_only_posts: self.read_only_posts.clone(),
+            must_exist_for: self.must_exist_for.clone(),
+            warned_of_axum: self.warned_of_axum.clone(),
             ..*self
         }
     }

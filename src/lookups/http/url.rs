@@ -18,12 +18,12 @@ use crate::keyspace::handle::Keyspace;
 use crate::lookup::Variant;
 use crate::lookups::head::Head;
 
-/// A lookup whose key is the URL's path. With [`Keyspace::urls`], it remembers the 404s of a whole
-/// site and needs no other set-up.
+/// A lookup whose key is the URL's path. With [`Keyspace::urls`], it is the *drop-in*: it
+/// remembers the 404s of a whole site, puts it behind the miss limit, and needs no other set-up.
 ///
 /// The layer cannot know which pages `POST /signup` creates. So it forgets every 404 when a write
-/// passes through it, and when a key is announced to another keyspace in this process. A page that is
-/// created in any other way shows once its 404 [expires](KeyspaceBuilder::negative_ttl).
+/// passes through it. A page that is created in any other way shows once its 404
+/// [expires](KeyspaceBuilder::negative_ttl).
 ///
 /// ```
 /// use tower_miss_guard::{Keyspace, http::by_url};
@@ -39,25 +39,14 @@ use crate::lookups::head::Head;
 ///
 /// In an axum app this needs the crate's `axum` feature, to see through nested routers.
 pub fn by_url() -> HttpLookup<UrlPath> {
-    HttpLookup::new(ByUrl).for_whole_site()
+    HttpLookup { writes_anywhere: true, ..HttpLookup::new(ByUrl) }
 }
 
 impl HttpLookup<UrlPath> {
-    fn for_whole_site(self) -> Self {
-        Self { writes_anywhere: true, depends_on_any_record: true, ..self }
-    }
-
     /// Makes a write forget only the 404s for its own path, and for the paths in its response's
     /// `Location` and `Content-Location`. Any other URL that it creates stays 404 until that expires.
     pub fn narrow_writes(self) -> Self {
         Self { writes_anywhere: false, ..self }
-    }
-
-    /// Keeps the remembered 404s when a key is announced to another keyspace in this process. By
-    /// default they are all forgotten, since any page might show that record. Use it if each keyspace
-    /// guards a site of its own.
-    pub fn ignore_other_keyspaces(self) -> Self {
-        Self { depends_on_any_record: false, ..self }
     }
 }
 

@@ -28,15 +28,22 @@
 //! A layer and its clones share remembered answers among services of one type. So make a new layer
 //! for each service that answers a different question.
 
+mod rules;
+
 use std::fmt;
 use std::hash::Hash;
 use std::marker::PhantomData;
+use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use self::rules::{KeyOf, Rule};
+pub use self::rules::{
+    ErrorIsAbsent, KeyedBy, NeverRefuses, NoneIsAbsent, Refuses, RequestIsKey, ValueIsAbsent,
+};
+use self::rules::{KeyOf, MayRefuse, Rule};
+use crate::caller::Caller;
 use crate::key::{EncodedKey, Key};
-use crate::lookup::{Captured, Intent, Keyed, Lookup, Variant, Verdict};
+use crate::lookup::{Captured, Intent, Keyed, Lookup, Refusals, Replays, Variant, Verdict};
 use crate::outcome::NotStored;
 
 /// For a service that answers `Ok(None)` when the record is missing. [`Keyspace`](crate::Keyspace)
@@ -76,140 +83,87 @@ where
     PlainLookup::new(ValueIsAbsent(is_absent, make))
 }
 
-/// A lookup for a plain service. `R` recognises "not found", and `X` finds the key.
-pub struct PlainLookup<K, R, X = RequestIsKey> {
+/// A lookup for a plain service. `R` recognises "not found", `X` finds the key, and `Z` refuses.
+pub struct PlainLookup<K, R, X = RequestIsKey, Z = NeverRefuses> {
     rule: R,
     key_of: X,
-
+    refusals: Z,
     key: PhantomData<fn(K) -> K>,
 }
 
 impl<K, R> PlainLookup<K, R> {
     fn new(rule: R) -> Self {
-        Self { rule, key_of: RequestIsKey, key: PhantomData }
+        Self { rule, key_of: RequestIsKey, refusals: NeverRefuses, key: PhantomData }
     }
+}
 
+impl<K, R, Z> PlainLookup<K, R, RequestIsKey, Z> {
     /// Reads the key from a larger request. If `key_of` returns `None`, the request goes to the service.
     ///
     /// Only requests that hash alike share a remembered answer, so `Hash` must cover every field
     /// that the answer depends on.
-    pub fn keyed_by<Req, F>(self, key_of: F) -> PlainLookup<K, R, KeyedBy<F>>
+    pub fn keyed_by<Req, F>(self, key_of: F) -> PlainLookup<K, R, KeyedBy<F>, Z>
     where
         Req: Hash,
         F: Fn(&Req) -> Option<K>,
     {
-        PlainLookup { rule: self.rule, key_of: KeyedBy(key_of), key: PhantomData }
+        let Self { rule, refusals, key, .. } = self;
+        PlainLookup { rule, key_of: KeyedBy(key_of), refusals, key }
     }
 }
 
-/// See [`option`].
-#[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
-pub struct NoneIsAbsent;
-
-/// See [`not_found_error`].
-#[derive(Clone, Copy, Debug)]
-pub struct ErrorIsAbsent<I, M>(I, M);
-
-/// See [`absent_when`].
-#[derive(Clone, Copy, Debug)]
-pub struct ValueIsAbsent<I, M>(I, M);
-
-/// The request is the key.
-#[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
-pub struct RequestIsKey;
-
-/// See [`PlainLookup::keyed_by`].
-#[derive(Clone, Copy, Debug)]
-pub struct KeyedBy<F>(F);
-
-mod rules {
-    use super::{ErrorIsAbsent, Hash, KeyedBy, NoneIsAbsent, RequestIsKey, ValueIsAbsent, Variant};
-
-    pub trait Rule<K, Res, Err>: Send + Sync + 'static {
-        fn is_absent(&self, answer: &Result<Res, Err>) -> bool;
-        fn make(&self, key: &K) -> Result<Res, Err>;
-    }
-
-    impl<K, T, Err> Rule<K, Option<T>, Err> for NoneIsAbsent {
-        fn is_absent(&self, answer: &Result<Option<T>, Err>) -> bool {
-            matches!(answer, Ok(None))
-        }
-
-        fn make(&self, _: &K) -> Result<Option<T>, Err> {
-            Ok(None)
-        }
-    }
-
-    impl<K, Res, Err, I, M> Rule<K, Res, Err> for ErrorIsAbsent<I, M>
-    where
-        I: Fn(&Err) -> bool + Send + Sync + 'static,
-        M: Fn(&K) -> Err + Send + Sync + 'static,
-    {
-        fn is_absent(&self, answer: &Result<Res, Err>) -> bool {
-            answer.as_ref().is_err_and(&self.0)
-        }
-
-        fn make(&self, key: &K) -> Result<Res, Err> {
-            Err(self.1(key))
-        }
-    }
-
-    impl<K, Res, Err, I, M> Rule<K, Res, Err> for ValueIsAbsent<I, M>
-    where
-        I: Fn(&Res) -> bool + Send + Sync + 'static,
-        M: Fn(&K) -> Res + Send + Sync + 'static,
-    {
-        fn is_absent(&self, answer: &Result<Res, Err>) -> bool {
-            answer.as_ref().is_ok_and(&self.0)
-        }
-
-        fn make(&self, key: &K) -> Result<Res, Err> {
-            Ok(self.1(key))
-        }
-    }
-
-    pub trait KeyOf<K, Req>: Send + Sync + 'static {
-        fn with_key<T>(&self, request: &Req, read: impl FnOnce(&K) -> T) -> Option<T>;
-        fn vary(request: &Req, variant: &mut Variant);
-    }
-
-    impl<K> KeyOf<K, K> for RequestIsKey {
-        fn with_key<T>(&self, request: &K, read: impl FnOnce(&K) -> T) -> Option<T> {
-            Some(read(request))
-        }
-
-        fn vary(_: &K, _: &mut Variant) {}
-    }
-
-    impl<K, Req: Hash, F> KeyOf<K, Req> for KeyedBy<F>
-    where
-        F: Fn(&Req) -> Option<K> + Send + Sync + 'static,
-    {
-        fn with_key<T>(&self, request: &Req, read: impl FnOnce(&K) -> T) -> Option<T> {
-            self.0(request).as_ref().map(read)
-        }
-
-        fn vary(request: &Req, variant: &mut Variant) {
-            request.hash(variant);
-        }
+impl<K, R, X> PlainLookup<K, R, X> {
+    /// Puts the service under the [miss limit](crate::MissLimitLayer), which answers a request that
+    /// it refuses with the error that `refusal` makes. Without this, no request is held back.
+    ///
+    /// ```
+    /// # use tower_miss_guard::{Caller, plain};
+    /// # enum AppError { Busy }
+    /// #[derive(Hash)]
+    /// struct GetUser { id: u64, tenant: String }
+    ///
+    /// let lookup = plain::option()
+    ///     .keyed_by(|get: &GetUser| Some(get.id))
+    ///     .refuse_with(|| AppError::Busy)
+    ///     .caller_from(|get: &GetUser| Some(Caller::named(&get.tenant)));
+    /// ```
+    pub fn refuse_with<Req, Err>(
+        self,
+        refusal: impl Fn() -> Err + Send + Sync + 'static,
+    ) -> PlainLookup<K, R, X, Refuses<Req, Err>> {
+        let Self { rule, key_of, key, .. } = self;
+        let refusals = Refuses { refusal: Arc::new(refusal), caller: Arc::new(|_| None) };
+        PlainLookup { rule, key_of, refusals, key }
     }
 }
 
-impl<K: Key, R: Send + Sync + 'static, X: Send + Sync + 'static> Keyed for PlainLookup<K, R, X> {
+impl<K, R, X, Req, Err> PlainLookup<K, R, X, Refuses<Req, Err>> {
+    /// Tells [callers](Caller) apart. By default all requests count as one caller's.
+    pub fn caller_from(
+        mut self,
+        caller: impl Fn(&Req) -> Option<Caller> + Send + Sync + 'static,
+    ) -> Self {
+        self.refusals.caller = Arc::new(caller);
+        self
+    }
+}
+
+impl<K: Key, R, X, Z> Keyed for PlainLookup<K, R, X, Z>
+where
+    Self: Send + Sync + 'static,
+{
     type Key = K;
 }
 
 #[diagnostic::do_not_recommend]
-impl<K, R, X, Req, Res, Err> Lookup<Req, Res, Err> for PlainLookup<K, R, X>
+impl<K, R, X, Z, Req, Res, Err> Lookup<Req, Res, Err> for PlainLookup<K, R, X, Z>
 where
     K: Key,
     R: Rule<K, Res, Err>,
     X: KeyOf<K, Req>,
+    Z: MayRefuse<Req, Res, Err>,
 {
     type Response = Res;
-    type Absence = ();
     type State = ();
 
     #[inline]
@@ -219,21 +173,48 @@ where
         )
     }
 
-    #[inline]
-    fn variant(&self, (): &(), request: &mut Req, variant: &mut Variant) {
-        X::vary(request, variant);
-    }
-
     fn forward(response: Res) -> Res {
         response
     }
 
-    fn poll_verdict(&self, answer: &mut Result<Res, Err>, _: &mut Context<'_>) -> Poll<Verdict> {
+    fn poll_verdict(
+        &self,
+        (): &(),
+        answer: &mut Result<Res, Err>,
+        _: &mut Context<'_>,
+    ) -> Poll<Verdict> {
         Poll::Ready(match answer {
             _ if self.rule.is_absent(answer) => Verdict::Absent,
             Ok(_) => Verdict::Found,
             Err(_) => Verdict::Error,
         })
+    }
+
+    fn reject(&self, (): &mut (), request: &mut Req) -> Option<Result<Res, Err>> {
+        self.key_of.with_key(request, |key| self.rule.make(key))
+    }
+
+    fn refusals(&self) -> Option<&dyn Refusals<Req, Result<Res, Err>>> {
+        self.refusals.refusals()
+    }
+
+    fn replays(&self) -> Option<&impl Replays<Req, Result<Res, Err>, ()>> {
+        Some(self)
+    }
+}
+
+impl<K, R, X, Z, Req, Res, Err> Replays<Req, Result<Res, Err>, ()> for PlainLookup<K, R, X, Z>
+where
+    K: Key,
+    R: Rule<K, Res, Err>,
+    X: KeyOf<K, Req>,
+    Z: 'static,
+{
+    type Absence = ();
+
+    #[inline]
+    fn variant(&self, (): &(), request: &mut Req, variant: &mut Variant) {
+        X::vary(request, variant);
     }
 
     fn poll_capture(
@@ -248,19 +229,16 @@ where
     fn replay(&self, (): &(), request: &Req, _: Duration) -> Option<Result<Res, Err>> {
         self.key_of.with_key(request, |key| self.rule.make(key))
     }
-
-    fn reject(&self, (): &(), request: &mut Req) -> Option<Result<Res, Err>> {
-        self.key_of.with_key(request, |key| self.rule.make(key))
-    }
 }
 
-impl<K, R: Clone, X: Clone> Clone for PlainLookup<K, R, X> {
+impl<K, R: Clone, X: Clone, Z: Clone> Clone for PlainLookup<K, R, X, Z> {
     fn clone(&self) -> Self {
-        Self { rule: self.rule.clone(), key_of: self.key_of.clone(), key: PhantomData }
+        let Self { rule, key_of, refusals, key } = self;
+        Self { rule: rule.clone(), key_of: key_of.clone(), refusals: refusals.clone(), key: *key }
     }
 }
 
-impl<K, R, X> fmt::Debug for PlainLookup<K, R, X> {
+impl<K, R, X, Z> fmt::Debug for PlainLookup<K, R, X, Z> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("PlainLookup").finish_non_exhaustive()
     }

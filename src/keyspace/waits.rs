@@ -1,0 +1,30 @@
+//! Measures a request's waits, for the report and for its trace.
+
+use tracing::Span;
+
+use super::state::KeyspaceState;
+use crate::clock::Moment;
+use crate::outcome::WaitKind;
+
+pub(super) struct Wait {
+    kind: WaitKind,
+    began: Moment,
+    /// A child of the request's span, which lasts as long as the wait.
+    _span: Span,
+}
+
+impl Wait {
+    pub(super) fn begin(state: &KeyspaceState, kind: WaitKind, began: Moment) -> Self {
+        let _span = tracing::debug_span!("wait", keyspace = &*state.name, on = kind.as_str());
+        Self { kind, began, _span }
+    }
+
+    /// Returns the time.
+    pub(super) fn end(&self, state: &KeyspaceState) -> Moment {
+        let now = state.clock.now();
+        let waited = now.since(self.began);
+        state.counters.waited(self.kind, waited);
+        tracing::debug!(keyspace = &*state.name, on = self.kind.as_str(), ?waited, "a wait ended");
+        now
+    }
+}
