@@ -102,6 +102,7 @@
 //! | `roaring` | `Filter::bitmap`, an exact filter for dense integer ids |
 //! | `redis` | `feed::RedisFeed`, which carries announced keys between instances |
 //! | `metrics` | Export through the `metrics` crate |
+//! | `status` | `status::StatusPage`, a live page for operators |
 //! | `serde` | `Serialize` for the [`Report`](report::Report) |
 
 #![forbid(unsafe_code)]
@@ -110,6 +111,8 @@
 
 // Each group imports only from the groups below it.
 mod lookups;
+#[cfg(feature = "status")]
+pub mod status;
 #[cfg(any(feature = "postgres", feature = "mysql", feature = "sqlite"))]
 pub mod table;
 

@@ -1,0 +1,4 @@
+setInterval(async () => {
+  const { keyspaces } = await (await fetch("?json")).json();
+  document.querySelector("pre").textContent = JSON.stringify(keyspaces, null, 2);
+}, 1000);
