@@ -1,4 +1,5 @@
-//! Builds a large filter through a keyspace, beside one plain `bloomfilter::Bloom`.
+//! Builds a large filter through a keyspace, beside one plain `bloomfilter::Bloom`, and times its
+//! lookups beside that, `fastbloom` and `sbbf-rs-safe`.
 //!
 //! It fails if a key is lost or the false-positive rate is not kept.
 
@@ -9,13 +10,15 @@ use std::hint::black_box;
 use std::ops::Range;
 
 use clap::Parser;
+use cpu_time::ThreadTime;
 use futures::FutureExt;
+use siphasher::sip::SipHasher13;
 use tokio::runtime::Runtime;
 use tower_miss_guard::lookup::EncodedKey;
 use tower_miss_guard::set::{Bloom, KeySet, SetKind};
 use tower_miss_guard::{BoxError, Filter, KeySink, Keyspace, NewKeys, Source};
 
-use self::support::{Heap, compare, seconds, spread};
+use self::support::{Comparison, Heap, compare, seconds, spread};
 
 const ABSENT_PROBES: u64 = 10_000_000;
 const MB: f64 = 1e6;
@@ -74,15 +77,43 @@ fn count(range: Range<u64>, test: impl Fn(u64) -> bool + Sync) -> u64 {
     })
 }
 
-/// Nanoseconds a lookup, each time over new absent keys.
-fn absent_lookups(mut next: u64, contains: impl Fn(u64) -> bool) -> impl FnMut() -> f64 {
-    const ROUND: u64 = 200_000;
+type Contains<'a> = &'a dyn Fn(u64) -> bool;
+
+/// Nanoseconds of this thread's time for a lookup. Each round goes on where the last one stopped.
+fn lookups(keys: Range<u64>, contains: Contains<'_>) -> impl FnMut() -> f64 {
+    const ROUND: usize = 200_000;
+    let mut keys = keys.cycle().map(spread);
     move || {
-        next += ROUND;
-        let round = next - ROUND..next;
-        seconds(|| round.for_each(|n| _ = black_box(contains(black_box(spread(n)))))) * 1e9
-            / ROUND as f64
+        let began = ThreadTime::now();
+        keys.by_ref().take(ROUND).for_each(|key| _ = black_box(contains(black_box(key))));
+        began.elapsed().as_secs_f64() * 1e9 / ROUND as f64
     }
+}
+
+/// Prints the times for present and absent keys, and returns the ratio for absent ones.
+fn compare_lookups(name: &str, keys: u64, ours: Contains<'_>, peer: Contains<'_>) -> f64 {
+    let [present, absent] = [0..keys, keys..u64::MAX]
+        .map(|keys| compare(21, lookups(keys.clone(), ours), lookups(keys, peer)));
+    for (kind, Comparison { ours, peer, ratio }) in [("present", &present), ("absent", &absent)] {
+        println!("{kind} key, {name}: {ours:.0} ns and {peer:.0} ns, ratio {ratio:.2}");
+    }
+    absent.ratio
+}
+
+/// Each peer has a keyed hash, as a filter of clients' keys needs.
+fn compare_with_fastest(keys: u64, rate: f64, ours: Contains<'_>) {
+    let mut fast = fastbloom::BloomFilter::with_false_pos(rate).seed(&1).expected_items(keys as _);
+    (0..keys).for_each(|n| _ = fast.insert(&spread(n)));
+    compare_lookups("the set and fastbloom on the integer", keys, ours, &|key| fast.contains(&key));
+
+    // It takes a size and no rate. Its blocks need about a sixth more room for the same rate.
+    let bits_per_key = (fast.num_bits() as f64 / keys as f64 * 7.0 / 6.0).ceil();
+    let mut blocks = sbbf_rs_safe::Filter::new(bits_per_key as usize, keys as usize);
+    let hasher = SipHasher13::new_with_keys(1, 2);
+    let hash = |key: u64| hasher.hash(EncodedKey::new(&key).as_bytes());
+    (0..keys).for_each(|n| _ = blocks.insert_hash(hash(spread(n))));
+    let contains = |key| blocks.contains_hash(hash(key));
+    compare_lookups("the set and sbbf-rs-safe on its text", keys, ours, &contains);
 }
 
 fn set_alone(keys: u64, rate: f64) -> Result<Box<dyn KeySet>, BoxError> {
@@ -131,22 +162,12 @@ fn main() {
     println!("plain bloomfilter: {plain_seconds:.1} s");
 
     let may_exist = |key| may_exist(&ours.keyspace, key);
-    let beside_plain = |name, contains: &dyn Fn(u64) -> bool| {
-        let lookup = compare(
-            21,
-            absent_lookups(keys, contains),
-            absent_lookups(keys, |key| plain.check(&key)),
-        );
-        println!(
-            "absent lookup, {name}: {:.0} ns, plain {:.0} ns, ratio {:.2}",
-            lookup.ours, lookup.peer, lookup.ratio
-        );
-        lookup.ratio
-    };
     let set = set_alone(keys, rate).expect("a set");
-    let lookup_ratio =
-        beside_plain("the set", &|key| set.contains(EncodedKey::new(&key).as_bytes()));
-    beside_plain("the keyspace, with its clock and recent keys", &may_exist);
+    let in_set = |key: u64| set.contains(EncodedKey::new(&key).as_bytes());
+    let in_plain = |key| plain.check(&key);
+    let lookup_ratio = compare_lookups("the set and plain bloomfilter", keys, &in_set, &in_plain);
+    compare_lookups("the keyspace and plain bloomfilter", keys, &may_exist, &in_plain);
+    compare_with_fastest(keys, rate, &in_set);
 
     let false_negatives = count(0..keys, |n| !may_exist(spread(n)));
     let false_positives = count(keys..keys + ABSENT_PROBES, |n| may_exist(spread(n))) as f64;

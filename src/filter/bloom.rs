@@ -5,7 +5,6 @@
 //! sized once their number is known, so no guess can raise the false-positive rate.
 
 use std::f64::consts::LN_2;
-use std::hash::{Hash, Hasher};
 use std::hint::black_box;
 use std::io::{self, Read, Write};
 use std::sync::Mutex;
@@ -13,6 +12,7 @@ use std::thread;
 
 use siphasher::sip::SipHasher13;
 
+use super::part::{Hashed, PART_SEED, Part, holds};
 use super::set::{KeySet, SetBuilder, SetKind};
 use super::wire::{malformed, read_array, read_bytes, read_u64, write_bytes, write_u64};
 use crate::error::{BoxError, ConfigError};
@@ -75,7 +75,7 @@ impl SetKind for Bloom {
             for _ in 0..read_count(reader, 1..=MAX_PARTS)? {
                 let part = Part::from_bytes(read_bytes(reader, len)?).map_err(malformed)?;
                 let (bits, functions) = (part.len(), part.number_of_hash_functions());
-                if bits == 0 || functions > MAX_HASH_FUNCTIONS {
+                if bits == 0 || functions > MAX_HASH_FUNCTIONS || part.seed() != *PART_SEED {
                     return Err(malformed("a part of the filter has an impossible shape"));
                 }
                 parts.push(part);
@@ -90,29 +90,6 @@ fn read_count(reader: &mut dyn Read, valid: std::ops::RangeInclusive<u64>) -> io
     let count = read_u64(reader)?;
     valid.contains(&count).then_some(count).ok_or_else(|| malformed("a count is out of range"))
 }
-
-/// A key's seeded hash. It feeds a part's hasher the same bytes on every platform.
-#[derive(Clone, Copy)]
-struct Hashed(u64);
-
-impl Hash for Hashed {
-    #[inline]
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        state.write_u64(self.0.to_le());
-    }
-}
-
-impl Hashed {
-    #[inline]
-    fn part(self, parts: usize) -> usize {
-        ((u128::from(self.0) * parts as u128) >> 64) as usize
-    }
-}
-
-type Part = bloomfilter::Bloom<Hashed>;
-
-/// The secret is in the hash of the key, so the parts need only two seeds that differ.
-const PART_SEED: &[u8; 32] = b"tower-miss-guard bloom part seed";
 
 #[derive(Clone, Copy)]
 struct Shape {
@@ -259,7 +236,7 @@ struct Tiers {
 impl KeySet for Tiers {
     fn contains(&self, key: &[u8]) -> bool {
         let key = Hashed(self.hasher.hash(key));
-        self.tiers.iter().any(|parts| parts[key.part(parts.len())].check(&key))
+        self.tiers.iter().any(|parts| holds(&parts[key.part(parts.len())], key))
     }
 
     fn bytes(&self) -> u64 {

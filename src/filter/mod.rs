@@ -9,6 +9,7 @@ pub(crate) mod config;
 #[cfg(feature = "time-zones")]
 mod daily;
 pub(crate) mod health;
+mod part;
 pub(crate) mod rebuild;
 mod recent;
 mod requests;

@@ -12,7 +12,7 @@ use tower_miss_guard::{BoxError, Filter, Key, Keyspace, NewKeys, Source};
 use crate::app::{
     ABSENT, POLL, Table, health, ready, save, secs, settle, snapshot_only, snapshot_path, start,
 };
-use crate::layout::{BODY, BODY_LEN, VERSION, put, reseal};
+use crate::layout::{BODY, BODY_LEN, VERSION, put, reseal, set_at};
 use crate::support::MayExistNow;
 
 const CHECKSUM: &str = "the snapshot is damaged: its checksum does not match";
@@ -97,6 +97,15 @@ async fn a_foreign_file_a_later_version_and_extra_bytes_are_refused() {
     put(&mut longer, BODY_LEN, &body_len.to_le_bytes());
     reseal(&mut longer);
     assert_eq!(refusal(BLOOM, &longer).await, "the snapshot is malformed: bytes follow the set");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_bloom_part_with_another_seed_is_refused() {
+    let mut file = good_file(BLOOM).await;
+    let seed = set_at(&file) + 40 + 13;
+    put(&mut file, seed, b"another");
+    reseal(&mut file);
+    assert!(refusal(BLOOM, &file).await.contains("malformed"));
 }
 
 #[tokio::test(start_paused = true)]

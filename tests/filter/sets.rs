@@ -7,7 +7,8 @@ use std::sync::{Arc, Mutex};
 use std::thread::{self, ThreadId};
 
 use futures::stream;
-use tower_miss_guard::set::{KeySet, SetBuilder, SetKind};
+use siphasher::sip::SipHasher13;
+use tower_miss_guard::set::{Bloom, KeySet, SetBuilder, SetKind};
 use tower_miss_guard::{BoxError, Filter, Key, NewKeys, RebuildError, Source};
 
 use crate::app::{ABSENT, Table, health, loaded, ready, snapshot_path, start};
@@ -50,6 +51,24 @@ async fn a_bloom_filter_keeps_its_rate_with_a_hint_that_is_far_too_high() {
     assert_keeps_its_rate(50_000, Some(50_000_000)).await;
     // Enough keys for the parts to be made at the hinted size, and filled on two threads.
     assert_keeps_its_rate(150_000, Some(3_200_000)).await;
+}
+
+/// The set probes the bits of its parts by itself, and must read them as the library wrote them.
+#[test]
+fn a_bloom_set_answers_as_bloomfilter_does_for_any_number_of_probes() {
+    for rate in [0.5, 0.2, 0.1, 0.05, 0.02, 0.001, 1e-12] {
+        let mut builder = Bloom::new(rate).unwrap().builder(None).unwrap();
+        (0..20_000_u32).for_each(|key| builder.insert(&key.to_le_bytes()).unwrap());
+        let (set, mut stored) = (builder.finish().unwrap(), Vec::new());
+        set.write_to(&mut stored).unwrap();
+
+        // A seed, two counts and a length come before the only part.
+        let hasher = SipHasher13::new_with_key(stored.first_chunk().unwrap());
+        let part = bloomfilter::Bloom::<u64>::from_slice(&stored[40..]).unwrap();
+        for key in (0..60_000_u32).map(u32::to_le_bytes) {
+            assert_eq!(set.contains(&key), part.check(&hasher.hash(&key).to_le()), "{rate}");
+        }
+    }
 }
 
 #[tokio::test(start_paused = true)]
