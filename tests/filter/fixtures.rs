@@ -79,7 +79,7 @@ async fn a_version_1_snapshot_with_a_highest_id_loads_whole() {
     let users = load::<u64>(filter, "increasing-v1.filter").await;
     assert!((0..5000).filter(|id| users.may_exist_now(id)).eq((2..=2000).step_by(2)));
 
-    let filter = Filter::bloom(Source::snapshot_only(), NewKeys::Confirmed);
+    let filter = Filter::bloom(Source::snapshot_only(), NewKeys::Confirmed).check_one_in(0);
     let app = Table::with([2, 3000]).confirmed(filter.snapshot(fixture("increasing-v1.filter")));
     ready(&app.users).await;
     assert!(app.finds(3000).await && app.rejects(3001).await);
