@@ -11,7 +11,7 @@ pub enum TableError {
     UrlScheme,
     /// No connection could be opened.
     #[error("cannot connect to the database; check its address, user and password: {0}")]
-    Connect(#[source] sqlx::Error),
+    Connect(sqlx::Error),
     /// A table's or column's name is not one that SQL could read.
     #[error(
         "{name:?} is not a name; write it as in SQL, in quotes if it has spaces or punctuation"
@@ -52,13 +52,13 @@ pub enum TableError {
         remedy: &'static str,
     },
     /// The role may not read the column.
-    #[error("this role may not read {table}; grant it SELECT on the key's columns: {source}")]
+    #[error("this role may not read {table}; grant it SELECT on the key's columns: {cause}")]
     #[non_exhaustive]
     Denied {
         /// The table.
         table: String,
         /// What the database said.
-        source: sqlx::Error,
+        cause: sqlx::Error,
     },
     /// The server is a replica, or is read-only as replicas are.
     #[error(
@@ -77,7 +77,7 @@ pub enum TableError {
     },
     /// A statement failed for another reason.
     #[error("a query of the table failed: {0}")]
-    Query(#[source] sqlx::Error),
+    Query(sqlx::Error),
 }
 
 impl TableError {

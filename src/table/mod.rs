@@ -63,7 +63,7 @@ impl<K> Keyspace<K> {
     ///
     /// let orders = Keyspace::<(i32, String)>::for_table(&pool, r#"shop."Order""#, ["shop", "code"])
     ///     .await?
-    ///     .adjust_filter(|filter| filter.snapshot("orders.filter"))
+    ///     .adjust_filter(|filter| filter.false_positive_rate(0.01))
     ///     .start()?;
     /// # Ok(()) }
     /// ```

@@ -32,8 +32,9 @@ impl Driver for MySql {
             "SET autocommit = 1, sql_select_limit = {}, group_concat_max_len = {} \
              /*M! , max_statement_time = \
              IF(@@max_statement_time > 0, LEAST(@@max_statement_time, {seconds}), {seconds}) */ \
-             /*!50708 , max_execution_time = \
-             IF(@@max_execution_time > 0, LEAST(@@max_execution_time, {millis}), {millis}) */",
+             /*!50708 , max_execution_time = CAST( \
+             IF(@@max_execution_time > 0, LEAST(@@max_execution_time, {millis}), {millis}) \
+             AS UNSIGNED) */",
             u64::MAX,
             1 << 30,
         ))
@@ -212,15 +213,15 @@ async fn is_replicating(session: &Session) -> bool {
 
 /// Names the remedy for an error from reading a column, if there is one.
 fn explain(error: TableError, target: &Target, column: &Column) -> TableError {
-    let TableError::Query(source) = error else { return error };
+    let TableError::Query(cause) = error else { return error };
     let refusal =
-        source.as_database_error().and_then(|e| e.try_downcast_ref::<MySqlDatabaseError>());
+        cause.as_database_error().and_then(|e| e.try_downcast_ref::<MySqlDatabaseError>());
     match refusal.map(MySqlDatabaseError::number) {
         // No database is selected; no such database; no such table.
         Some(1046 | 1049 | 1146) => target.no_table(),
         Some(1054) => target.no_column(column),
         // No access to the database, the table or the column.
-        Some(1044 | 1142 | 1143) => TableError::Denied { table: target.table.clone(), source },
-        _ => TableError::Query(source),
+        Some(1044 | 1142 | 1143) => TableError::Denied { table: target.table.clone(), cause },
+        _ => TableError::Query(cause),
     }
 }

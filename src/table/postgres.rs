@@ -207,15 +207,15 @@ async fn plan(session: &Session, explain: String) -> Option<String> {
 
 /// Names the remedy for an error from reading a column, if there is one.
 fn explain(error: TableError, target: &Target, column: &Column) -> TableError {
-    let TableError::Query(source) = error else { return error };
-    let refusal = source.as_database_error().and_then(|e| e.try_downcast_ref::<PgDatabaseError>());
+    let TableError::Query(cause) = error else { return error };
+    let refusal = cause.as_database_error().and_then(|e| e.try_downcast_ref::<PgDatabaseError>());
     let table = target.table.clone();
     match refusal.map(|refusal| (refusal.code(), refusal.routine())) {
         Some(("42P01" | "3F000", _)) => target.no_table(),
         Some(("42703", _)) => target.no_column(column),
         // The code is that of any missing privilege, and the message may be translated.
         Some(("42501", Some("check_enable_rls"))) => TableError::RowSecurity { table },
-        Some(("42501", _)) => TableError::Denied { table, source },
-        _ => TableError::Query(source),
+        Some(("42501", _)) => TableError::Denied { table, cause },
+        _ => TableError::Query(cause),
     }
 }

@@ -41,7 +41,11 @@ impl Dialect for Catalog {
     async fn inspect(session: &Session, target: &Target) -> Result<Self, TableError> {
         let (schema, table) = schema_and_table(target);
         let sql = format!("PRAGMA {schema}table_xinfo({})", Self::SYNTAX.quote(table));
-        let described = session.rows(sql).await?;
+        let described = match session.rows(sql).await {
+            // SQLite has no code for this error.
+            Err(error) if error.to_string().contains("unknown database") => Vec::new(),
+            described => described?,
+        };
         if described.is_empty() {
             return Err(target.no_table());
         }
@@ -61,8 +65,18 @@ impl Dialect for Catalog {
                 let remedy = "convert the database to UTF-8, or write a `confirm` query";
                 return Err(TableError::KeyType { column, found, remedy });
             }
-            // A view is described even if it cannot be read.
-            session.rows(format!("SELECT {}", target.null_of(column))).await?;
+            // sqlx stores a `Uuid` as a blob even in a `TEXT` column, where no `String` equals it.
+            let (name, table) = (&column.quoted, &target.table);
+            let sql = format!(
+                "SELECT typeof(t.{name}) AS held FROM {table} t WHERE t.{name} NOTNULL LIMIT 1"
+            );
+            let first = session.rows(sql).await?.pop();
+            if column.key == Kind::Text && first.is_some_and(|row| row.get("held") == Some("blob"))
+            {
+                return Err(
+                    column.misfit(&format!("{declared} with blobs in it"), Some(Kind::Bytes))
+                );
+            }
         }
         Ok(Self)
     }

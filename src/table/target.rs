@@ -55,6 +55,7 @@ impl Target {
     }
 
     /// A NULL that has the column's type and collation. It reads no row.
+    #[cfg(any(feature = "postgres", feature = "mysql"))]
     pub(super) fn null_of(&self, column: &Column) -> String {
         format!("(SELECT t.{} FROM {} t LIMIT 0)", column.quoted, self.table)
     }
@@ -85,7 +86,7 @@ impl Column {
         let remedy = match stored {
             Some(Kind::Integer) => "use an integer key, such as `i64`",
             Some(Kind::Text) => "use `String` as the key",
-            Some(Kind::Bytes) => "use `Vec<u8>` as the key",
+            Some(Kind::Bytes) => "use `Vec<u8>` as the key, or `Uuid` for a UUID's 16 bytes",
             Some(Kind::Uuid) => "use `Uuid` as the key, with the `uuid` feature",
             None => "name a view that casts it to an integer or text, or write a `confirm` query",
         };
