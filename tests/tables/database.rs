@@ -57,10 +57,7 @@ impl Db {
     }
 
     pub async fn mysql() -> Self {
-        Self::mysql_on(servers::MySql::start()).await
-    }
-
-    pub async fn mysql_on(server: servers::MySql) -> Self {
+        let server = servers::MySql::start();
         let root = MySqlPool::connect(&server.url()).await.unwrap();
         raw_sql("CREATE DATABASE app").execute(&root).await.unwrap();
         root.close().await;
@@ -82,6 +79,10 @@ impl Db {
         }
     }
 
+    pub fn url_for(&self, user: &str) -> String {
+        self.url().replacen(self.pick("//postgres@", "//root@", ""), &format!("//{user}@"), 1)
+    }
+
     /// The one for this database.
     pub fn pick<T>(&self, postgres: T, mysql: T, sqlite: T) -> T {
         match self {
@@ -94,7 +95,7 @@ impl Db {
     pub async fn run(&self, sql: &str) {
         let ran =
             with_pool!(self, pool => raw_sql(AssertSqlSafe(sql)).execute(pool).await.map(drop));
-        ran.unwrap_or_else(|error| panic!("{sql}: {error}"));
+        ran.unwrap_or_else(|error| panic!("{error}: {sql:.500}"));
     }
 
     /// The last value of the first row.

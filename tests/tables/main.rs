@@ -9,4 +9,9 @@ mod support;
 mod database;
 
 mod columns;
+mod connections;
 mod names;
+mod properties;
+mod refusals;
+mod scans;
+mod visibility;

@@ -1,0 +1,97 @@
+//! What is wrong at the start is said at the start, with its remedy.
+
+use sqlx::SqlitePool;
+use tower_miss_guard::Keyspace;
+use tower_miss_guard::table::TableError;
+use uuid::Uuid;
+
+use crate::database::{Db, assert_finds, scanned};
+use crate::support::Logs;
+
+macro_rules! assert_refused {
+    ($builder:expr, $variant:ident, $remedy:expr) => {
+        let refusal = $builder.await.unwrap_err();
+        assert!(matches!(refusal, TableError::$variant { .. }), "{refusal:?}");
+        assert!(refusal.to_string().contains($remedy), "{refusal}");
+    };
+}
+
+test_on!(a_wrong_table_column_or_type_is_refused: postgres, mysql, sqlite);
+async fn a_wrong_table_column_or_type_is_refused(db: Db) {
+    db.run("CREATE TABLE users (id bigint, name varchar(9), score real)").await;
+
+    assert_refused!(db.builder::<i64>("user", "id"), NoTable, "run migrations");
+    assert_refused!(db.builder::<i64>("shop.users", "id"), NoTable, "schema");
+    assert_refused!(db.builder::<i64>("users", "uid"), NoColumn, "uid");
+    assert_refused!(db.builder::<(i64, i64)>("users", ["id", "n"]), NoColumn, "spelling");
+    assert_refused!(db.builder::<i64>("users", "name"), KeyType, "use `String`");
+    assert_refused!(db.builder::<Vec<u8>>("users", "name"), KeyType, "use `String`");
+    assert_refused!(db.builder::<String>("users", "id"), KeyType, "use an integer");
+    assert_refused!(db.builder::<Uuid>("users", "id"), KeyType, "use an integer");
+    assert_refused!(db.builder::<i64>("users", "score"), KeyType, "name a view");
+}
+
+test_on!(a_role_needs_only_to_read_the_column: postgres, mysql);
+async fn a_role_needs_only_to_read_the_column(db: Db) {
+    db.run("CREATE TABLE users (id bigint PRIMARY KEY, secret bigint); INSERT INTO users VALUES (1, 1)").await;
+    let role = db.pick("app", "app@localhost", "");
+    db.run(&format!("CREATE USER {role}; GRANT SELECT (id) ON users TO {role}")).await;
+    let url = db.url_for("app");
+
+    assert_refused!(
+        Keyspace::<i64>::for_table_at(&url, "users", "secret"),
+        Denied,
+        "grant it SELECT"
+    );
+    let users = scanned(Keyspace::for_table_at(&url, "users", "id").await.unwrap()).await;
+    assert_finds(&users, &[1], &[2]).await;
+
+    let url = db.url_for("stranger:hunter2");
+    let refusal = Keyspace::<i64>::for_table_at(&url, "users", "id").await.unwrap_err();
+    assert!(matches!(refusal, TableError::Connect(_)), "{refusal:?}");
+    assert!(!format!("{refusal} {refusal:?}").contains("hunter2"));
+}
+
+#[tokio::test]
+async fn a_url_of_another_kind_is_refused() {
+    for url in ["", "app.db", "redis://127.0.0.1"] {
+        assert_refused!(Keyspace::<i64>::for_table_at(url, "users", "id"), UrlScheme, "`sqlite:`");
+    }
+}
+
+#[tokio::test]
+async fn text_in_a_utf16_file_is_refused() {
+    let dir = tempfile::tempdir().unwrap();
+    let url = format!("sqlite:{}/app.db?mode=rwc", dir.path().display());
+    let db = Db::Sqlite(SqlitePool::connect(&url).await.unwrap(), dir);
+    db.run("PRAGMA encoding = 'UTF-16'; CREATE TABLE t (id INT, name TEXT); INSERT INTO t VALUES (1, 'a')").await;
+
+    assert_refused!(db.builder::<String>("t", "name"), KeyType, "UTF-8");
+    assert_finds(&db.keyspace("t", "id").await, &[1], &[2]).await;
+}
+
+test_on!(a_string_key_is_refused_for_uuids_that_are_stored_as_blobs: sqlite);
+async fn a_string_key_is_refused_for_uuids_that_are_stored_as_blobs(db: Db) {
+    let Db::Sqlite(pool, _) = &db else { unreachable!() };
+    db.run("CREATE TABLE t (id TEXT PRIMARY KEY)").await;
+    sqlx::query("INSERT INTO t VALUES (?)").bind(Uuid::max()).execute(pool).await.unwrap();
+
+    assert_refused!(db.builder::<String>("t", "id"), KeyType, "`Uuid`");
+    assert_finds(&db.keyspace("t", "id").await, &[Uuid::max()], &[Uuid::nil()]).await;
+}
+
+test_on!(a_column_with_no_index_is_guarded_with_a_warning: postgres, mysql, sqlite);
+async fn a_column_with_no_index_is_guarded_with_a_warning(db: Db) {
+    let logs = Logs::capture();
+    db.run(
+        "CREATE TABLE t (a int, b int, c int, PRIMARY KEY (a, b)); INSERT INTO t VALUES (1, 2, 3)",
+    )
+    .await;
+
+    assert_finds(&db.keyspace("t", "a").await, &[1], &[2]).await;
+    assert_finds(&db.keyspace::<(i32, i32)>("t", ["a", "b"]).await, &[(1, 2)], &[(2, 1)]).await;
+    assert_eq!(logs.lines_with("no index"), 0);
+
+    assert_finds(&db.keyspace("t", "c").await, &[3], &[2]).await;
+    assert_eq!(logs.lines_with("no index"), 1);
+}

@@ -1,0 +1,45 @@
+//! The scan holds no long lock, and runs no long statement.
+
+use std::time::Duration;
+
+use tower_miss_guard::Keyspace;
+
+use crate::database::{Db, assert_finds, ready, scanned_keys};
+use crate::support::until;
+
+const ROWS: u64 = 1_000_000;
+
+fn progress(users: &Keyspace<i64>) -> Option<u64> {
+    users.report().filter.unwrap().scan_progress
+}
+
+test_on!(a_migration_or_a_write_need_not_wait_for_the_scan: postgres, mysql, sqlite);
+async fn a_migration_or_a_write_need_not_wait_for_the_scan(db: Db) {
+    db.create_users(ROWS).await;
+    db.run(db.pick("ALTER USER postgres SET statement_timeout = '1s'", "DO 0", "SELECT 1")).await;
+    let users = db.builder::<i64>("users", "id").await.unwrap().start().unwrap();
+    until("the scan has begun", async || progress(&users) > Some(0)).await;
+
+    db.run("INSERT INTO users VALUES (0); ALTER TABLE users ADD COLUMN age int").await;
+    assert!(progress(&users).is_some_and(|keys| keys < ROWS / 2), "{:?}", progress(&users));
+    // The scan shares this thread, so it now takes longer than one statement may.
+    std::thread::sleep(Duration::from_millis(1100));
+
+    let users = ready(users).await;
+    assert_eq!(scanned_keys(&users), ROWS);
+    assert_finds(&users, &[0, 1, ROWS as i64], &[-1]).await;
+}
+
+test_on!(a_scan_passes_over_nulls_repeats_and_rows_that_no_key_can_name: postgres, mysql, sqlite);
+async fn a_scan_passes_over_nulls_repeats_and_rows_that_no_key_can_name(db: Db) {
+    db.run("CREATE TABLE t (id bigint); CREATE INDEX by_id ON t (id)").await;
+    for id in ["NULL", "-i", "7", "1000 + i"] {
+        db.run(&format!("INSERT INTO t SELECT {id} FROM {}", db.series(5000))).await;
+    }
+    db.run("INSERT INTO t VALUES (8), (255)").await;
+
+    let ids = db.keyspace::<u8>("t", "id").await;
+    assert_finds(&ids, &[7, 8, 255], &[]).await;
+    assert_eq!(ids.report().confirm.unwrap().queries, 0);
+    assert_finds(&ids, &[], &[0, 1, 233]).await;
+}
