@@ -146,6 +146,7 @@ mod wait;
     doctest,
     feature = "axum",
     feature = "metrics",
+    feature = "postgres",
     feature = "redis",
     feature = "roaring",
     feature = "serde",

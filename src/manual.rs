@@ -22,5 +22,6 @@ pages! {
     negative_cache = "../docs/negative-cache.md",
     operations = "../docs/operations.md",
     recipes = "../docs/recipes.md",
+    tables = "../docs/tables.md",
     tonic = "../docs/tonic.md",
 }
