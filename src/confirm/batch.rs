@@ -33,18 +33,13 @@ pub(crate) enum Presence {
 #[derive(Default)]
 pub(super) struct Batch {
     keys: BTreeMap<KeyText, SmallVec<[Reply<Presence>; 1]>>,
-    lone_requests: usize,
-    has_list: bool,
+    pub(super) lone_requests: usize,
     pub(super) oldest: Option<Moment>,
 }
 
 impl Batch {
     pub(super) fn len(&self) -> usize {
         self.keys.len()
-    }
-
-    pub(super) fn has_several_requests(&self) -> bool {
-        self.lone_requests + usize::from(self.has_list) > 1
     }
 
     pub(super) fn keys(&self) -> Vec<&[u8]> {
@@ -59,7 +54,6 @@ impl Batch {
             }
             for (Question { key, asked, is_alone }, reply) in taken {
                 self.lone_requests += usize::from(is_alone);
-                self.has_list |= !is_alone;
                 self.oldest.get_or_insert(asked);
                 self.keys.entry(key).or_default().push(reply);
             }

@@ -14,8 +14,8 @@ pub struct ConfirmHealth {
     /// False if the last call failed, or the query is not trusted. Lookups of missing keys then go
     /// to the miss limit.
     pub available: bool,
-    /// False if the query has not returned a key that is known to exist, and for a minute after it
-    /// left one out.
+    /// False if the query returned no key when it was last asked for those known to exist, and for a
+    /// minute after it left out one that the inner service found.
     pub trusted: bool,
     /// Calls of the query.
     pub queries: u64,

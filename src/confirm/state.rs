@@ -1,6 +1,6 @@
 //! The confirm query as requests see it: which keys were missing lately, the checks, and the wait.
 
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll};
 use std::time::Duration;
@@ -33,14 +33,16 @@ pub(crate) struct Settings {
 }
 
 pub(crate) struct ConfirmState {
-    pub(crate) queue: Arc<WaitQueue<Question, Presence>>,
+    pub(super) queue: Arc<WaitQueue<Question, Presence>>,
     pub(super) settings: Settings,
     pub(super) trust: Trust,
     pub(super) last_error: Mutex<Option<String>>,
     /// Whether the last call failed.
     pub(super) is_failing: AtomicBool,
-    /// When the oldest request of the batch in hand was made, or `u64::MAX` if there is none.
+    /// When the call in hand began, or its oldest request did. `u64::MAX` if there is no call.
     pub(super) oldest_asked: AtomicU64,
+    /// How many lists of keys have joined the queue since the last batch was gathered.
+    pub(super) lists: AtomicUsize,
     missing_lately: Marks,
     /// When all the checks taken so far will have been paid for.
     checks_paid_until: AtomicU64,
@@ -66,6 +68,7 @@ impl ConfirmState {
             last_error: Mutex::default(),
             is_failing: AtomicBool::new(false),
             oldest_asked: AtomicU64::new(u64::MAX),
+            lists: AtomicUsize::new(0),
             missing_lately: Marks::new(1 << 16),
             checks_paid_until: AtomicU64::new(0),
         };
@@ -97,6 +100,11 @@ impl ConfirmState {
             Err(Refused::Closed) => Err(PassReason::ConfirmFailed),
             Err(Refused::Full) => Err(PassReason::StorageSlow),
         }
+    }
+
+    /// Keeps the keys that `ask` asks about in one call. It returns whether there were any.
+    pub(crate) fn ask_together(&self, ask: impl FnOnce() -> bool) {
+        self.queue.together(|| _ = self.lists.fetch_add(ask().into(), Relaxed));
     }
 
     #[inline]

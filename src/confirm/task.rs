@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::batch::{Batch, Presence, Question};
 use super::query::{KeyText, Query};
@@ -18,6 +18,7 @@ use crate::wait::Taker;
 
 const CALLS_PER_SECOND: u32 = 100;
 const COMPARISON_GAP: Duration = Duration::from_millis(100);
+const RETRY_GAP: Duration = Duration::from_secs(1);
 const WARNING_GAP: Duration = Duration::from_secs(60);
 
 /// Gives a few of the keys that the filter's scan found.
@@ -71,12 +72,18 @@ impl Confirmer {
                 wait_until(self.next_comparison).await;
                 self.state.trust.suspected.notified().await;
             };
+            let is_failing = self.state.is_failing.load(Relaxed);
             tokio::select! {
                 // Suspects come first, since the next answer may be the wrong one that they show.
                 biased;
                 () = suspected => self.compare_suspects().await,
                 () = self.queue.wait_for(1) => self.serve_batch().await,
+                // Checks take all the misses of a calm, so no request might ever show a recovery.
+                () = async { sleep(RETRY_GAP).await }, if is_failing => {
+                    _ = self.prove().await;
+                }
             }
+            self.state.oldest_asked.store(u64::MAX, Relaxed);
             tokio::task::coop::consume_budget().await;
         }
     }
@@ -84,12 +91,11 @@ impl Confirmer {
     async fn serve_batch(&mut self) {
         let mut batch = self.gather().await;
         self.state.oldest_asked.store(batch.oldest.map_or(u64::MAX, |asked| asked.0), Relaxed);
-        self.requests_overlap = batch.has_several_requests();
+        self.requests_overlap = batch.lone_requests + self.state.lists.swap(0, Relaxed) > 1;
         let rest = self.answer(&mut batch).await;
         // Before the replies, after which a lone client's next request would look like another's.
         self.requests_overlap |= batch.len() > 0 && self.queue.has_requests();
         batch.reply_to_all(rest.map_or_else(Presence::Unsure, |()| Presence::Missing));
-        self.state.oldest_asked.store(u64::MAX, Relaxed);
     }
 
     async fn gather(&self) -> Batch {
@@ -108,9 +114,9 @@ impl Confirmer {
 
     /// Replies for the keys that exist. After `Ok`, those left in the batch are missing.
     async fn answer(&mut self, batch: &mut Batch) -> Result<(), PassReason> {
-        if !self.query.is_exact && self.state.trust.is_proof_due(self.clock.now()) {
-            self.prove().await?;
-        }
+        let is_due = !self.query.is_exact && self.state.trust.is_proof_due(self.clock.now());
+        let lost_proof =
+            is_due && !self.prove().await? && self.state.trust.unproven(self.clock.now());
         // Only an empty answer proves that keys are missing. Any other may have been cut short, or
         // have had one row for both `alice` and `ALICE`.
         loop {
@@ -128,33 +134,29 @@ impl Confirmer {
                 return Err(PassReason::ConfirmFailed);
             }
         }
-        self.state.trust.holds(self.clock.now()).then_some(()).ok_or(PassReason::ConfirmUntrusted)
-    }
-
-    /// Asks for several keys that existed lately, since any one may just have been deleted.
-    async fn prove(&mut self) -> Result<(), PassReason> {
-        let mut keys = self.state.trust.take_proof_keys();
-        let mut scanned = (self.scanned_keys)();
-        scanned.retain(|key| !keys.contains(key));
-        keys.extend(scanned);
-        for some in keys.chunks(self.state.settings.max_keys) {
-            match self.call(some.iter().map(|key| &**key).collect()).await {
-                Ok(found) if found.is_empty() => {}
-                Ok(_) => return Ok(()),
-                Err(reason) => {
-                    keys.iter().rev().for_each(|key| self.state.trust.offer_for_proof(key));
-                    return Err(reason);
-                }
-            }
-        }
-        if self.state.trust.unproven(self.clock.now()) {
+        // Only now, since a key of the batch may have been the proof.
+        if lost_proof && self.state.trust.is_unproven() {
             tracing::warn!(
-                keys_tried = keys.len(),
                 "the confirm query has returned no key that is known to exist, so nothing is rejected; \
                  unless the table is empty, make the query see every row that the handler can"
             );
         }
-        Ok(())
+        self.state.trust.holds(self.clock.now()).then_some(()).ok_or(PassReason::ConfirmUntrusted)
+    }
+
+    /// Asks for one key that existed lately after another, since any may just have been deleted.
+    /// Returns whether one came back.
+    async fn prove(&mut self) -> Result<bool, PassReason> {
+        for _ in 0..self.state.trust.begin_proof((self.scanned_keys)()) {
+            let Some(key) = self.state.trust.proof_key() else { break };
+            // The key itself may be what fails the query.
+            let found = self.call(vec![&key]).await;
+            if !found.inspect_err(|_| self.state.trust.put_proof_key_last())?.is_empty() {
+                return Ok(true);
+            }
+            self.state.trust.drop_proof_key();
+        }
+        Ok(false)
     }
 
     async fn compare_suspects(&mut self) {
@@ -199,6 +201,8 @@ impl Confirmer {
         }
         let gap = Duration::from_secs(1) / settings.calls_per_second.unwrap_or(CALLS_PER_SECOND);
         self.next_call = Instant::now() + gap;
+        // A call that no request waits for holds up the queue all the same.
+        self.state.oldest_asked.fetch_min(self.clock.now().0, Relaxed);
         self.counters.event(Event::ConfirmQuery);
         self.counters.add_many(Counter::Event(Event::ConfirmKey), keys.len() as u64);
         match timeout(settings.max_wait, self.query.run(keys)).await {

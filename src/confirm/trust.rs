@@ -25,7 +25,8 @@ const FINDS_WANTED: u32 = 32;
 
 #[derive(Default)]
 struct Keys {
-    /// Keys that existed lately, the newest first.
+    /// Keys that existed lately. The first stays until it fails a proof, so that short-lived rows
+    /// cannot push out one that lasts. The others follow it, the newest first.
     for_proof: VecDeque<KeyText>,
     suspects: Vec<KeyText>,
 }
@@ -43,7 +44,11 @@ pub(super) struct Trust {
 
 impl Trust {
     pub(super) fn holds(&self, now: Moment) -> bool {
-        !self.is_doubted(now) && !self.is_unproven.load(Relaxed)
+        !self.is_doubted(now) && !self.is_unproven()
+    }
+
+    pub(super) fn is_unproven(&self) -> bool {
+        self.is_unproven.load(Relaxed)
     }
 
     /// Whether the query may be trusted by the time that it answers.
@@ -60,7 +65,7 @@ impl Trust {
         now.0 >= self.next_proof.load(Relaxed)
     }
 
-    /// The handler found the key. During a doubt, every find is a suspect.
+    /// The handler found the key. While the query is not trusted, any find is a suspect.
     #[inline]
     pub(super) fn note_found(&self, key: &[u8], is_suspect: bool, now: Moment) {
         if is_suspect || self.is_doubted(now) {
@@ -68,7 +73,11 @@ impl Trust {
             self.suspect(key, if is_suspect { MAX_SUSPECTS } else { MAX_SUSPECTS / 2 });
         } else if self.finds_seen.load(Relaxed) < FINDS_WANTED {
             self.finds_seen.fetch_add(1, Relaxed);
-            self.offer_for_proof(key);
+            if self.is_unproven() {
+                self.suspect(key, MAX_SUSPECTS);
+            } else {
+                self.offer_for_proof(key);
+            }
         }
     }
 
@@ -84,21 +93,35 @@ impl Trust {
         mem::take(&mut lock(&self.keys).suspects)
     }
 
-    pub(super) fn offer_for_proof(&self, key: &[u8]) {
+    fn offer_for_proof(&self, key: &[u8]) {
         let keys = &mut lock(&self.keys).for_proof;
-        if keys.is_empty() && self.is_unproven.load(Relaxed) {
-            self.next_proof.store(0, Relaxed);
-        }
         if !keys.iter().any(|other| **other == *key) {
             keys.truncate(MAX_PROOF_KEYS - 1);
-            keys.push_front(key.into());
+            keys.insert(keys.len().min(1), key.into());
         }
     }
 
-    /// Those that still exist come back through [`proven`](Self::proven).
-    pub(super) fn take_proof_keys(&self) -> Vec<KeyText> {
+    /// Puts the scan's keys last, and returns how many keys there are to try.
+    pub(super) fn begin_proof(&self, mut scanned: Vec<KeyText>) -> usize {
         self.finds_seen.store(0, Relaxed);
-        mem::take(&mut lock(&self.keys).for_proof).into()
+        let keys = &mut lock(&self.keys).for_proof;
+        keys.truncate(MAX_PROOF_KEYS);
+        scanned.retain(|key| !keys.contains(key));
+        keys.extend(scanned);
+        keys.len()
+    }
+
+    pub(super) fn proof_key(&self) -> Option<KeyText> {
+        lock(&self.keys).for_proof.front().cloned()
+    }
+
+    pub(super) fn drop_proof_key(&self) {
+        lock(&self.keys).for_proof.pop_front();
+    }
+
+    pub(super) fn put_proof_key_last(&self) {
+        let keys = &mut lock(&self.keys).for_proof;
+        keys.rotate_left(keys.len().min(1));
     }
 
     /// The query returned these keys, of which there is at least one.

@@ -38,7 +38,7 @@ impl ConfirmedRead {
         {
             request.looks_missing = true;
             if let Err(reason) = self.check_or_ask(state, confirm, request, call, outcome) {
-                return Poll::Ready(self.unsure(state, request, reason));
+                return Poll::Ready(self.unsure(state, request, call, reason));
             }
         }
         let Some((asking, outcome, wait)) = &mut self.asking else { return Poll::Ready(None) };
@@ -46,7 +46,7 @@ impl ConfirmedRead {
         (call.now, self.asking) = (wait.end(state), None);
 
         Poll::Ready(match presence {
-            Presence::Unsure(reason) => self.unsure(state, request, reason),
+            Presence::Unsure(reason) => self.unsure(state, request, call, reason),
             Presence::Exists => {
                 (self.exists, request.looks_missing) = (true, false);
                 learn(state, confirm, request);
@@ -83,16 +83,16 @@ impl ConfirmedRead {
             self.tests_query = true;
             return Ok(());
         }
-        // Only a caller who is being scored can be trusted to go round a query that is behind.
-        let is_scored = request.is_answer_seen && state.mounted.limit.has_happened();
+        // Only a caller who is being scored can be trusted to go round a query that is behind. The
+        // keys of a list never reach the limit.
+        let is_scored =
+            request.is_answer_seen && request.is_alone && state.mounted.limit.has_happened();
         let manner = Manner {
             is_patient: is_debtor || !is_scored,
             insists: !request.is_answer_seen,
             is_alone: request.is_alone,
         };
-        let asking = confirm.ask(request.key().bytes, manner, now).inspect_err(|_| {
-            state.limit.note_unknown_key(true, now);
-        })?;
+        let asking = confirm.ask(request.key().bytes, manner, now)?;
         self.asking = Some((asking, outcome, Wait::begin(state, WaitKind::Confirm, now)));
         Ok(())
     }
@@ -101,8 +101,11 @@ impl ConfirmedRead {
         &mut self,
         state: &KeyspaceState,
         request: &KeyedRequest,
+        call: &Circumstances,
         reason: PassReason,
     ) -> Option<A> {
+        // Now, since the handler may answer it late, or with an error, which does not arm the limit.
+        state.limit.note_unknown_key(true, call.now);
         self.tests_query = reason == PassReason::ConfirmUntrusted;
         request.pass(state, reason)
     }
@@ -144,21 +147,22 @@ fn screen(
     if !request.may_be_told || Scope::outer().read_in_hand == request.digest.tag() {
         return None;
     }
-    let filter_is_ready = request.ask_filter(state, now);
-    if stages.filter && request.filter_lacks == Some(true) {
+    let filter_is_ready = if stages.filter { request.ask_filter(state, now) } else { Ok(()) };
+    if request.filter_lacks == Some(true) {
         return Some(Outcome::Rejected);
     }
     if confirm.was_missing_lately(request.digest) {
         return Some(if stages.cache { Outcome::NegativeHit } else { Outcome::Rejected });
+    }
+    if !stages.filter {
+        return None;
     }
     let is_in_flood = match request.filter_lacks {
         // A flood of keys that were deleted since the scan gets through the filter.
         Some(_) => state.limit.is_armed(now) && state.limit.is_in_debt(caller, now),
         None => state.limit.is_armed(now) || !request.is_answer_seen,
     };
-    if !stages.filter {
-        None
-    } else if is_in_flood && !state.found_lately.contains(request.digest.low()) {
+    if is_in_flood && !state.found_lately.contains(request.digest.low()) {
         Some(Outcome::Rejected)
     } else {
         filter_is_ready.err().and_then(|reason| request.pass(state, reason))

@@ -118,7 +118,8 @@ impl<K: Key> Keyspace<K> {
     /// Drops the keys that are known to be missing, in one wait, and keeps the others in order.
     ///
     /// A key that is kept may still be missing: it can be a false positive of the filter, or have
-    /// been picked for a check. No key is dropped in [`Mode::Shadow`] and [`Mode::Off`].
+    /// been picked for a check. No key is dropped in [`Mode::Shadow`] and [`Mode::Off`], or before a
+    /// confirm query has returned some key that exists.
     ///
     /// The keyspace does not see what you then load. [`find_many`](Self::find_many) does, so it
     /// also counts empty hits and learns from its checks.
@@ -208,11 +209,13 @@ impl<K: Key> Keyspace<K> {
         let mut calls: Vec<_> = keys.into_iter().map(begin).collect();
         for some in calls.chunks_mut(JOINED_TOGETHER) {
             let cx = &mut Context::from_waker(Waker::noop());
-            let mut join =
-                || some.iter_mut().for_each(|(_, call, own)| *own = call.poll_is_missing(cx));
+            let mut join = || {
+                some.iter_mut().for_each(|(_, call, own)| *own = call.poll_is_missing(cx));
+                some.iter().any(|(.., own)| own.is_pending())
+            };
             match state.confirm() {
-                Some(confirm) => confirm.queue.together(join),
-                None => join(),
+                Some(confirm) => confirm.ask_together(join),
+                None => _ = join(),
             }
         }
         let mut kept = (Vec::new(), Vec::new());
