@@ -3,9 +3,11 @@
 use std::convert::Infallible;
 
 use futures::FutureExt;
+use futures::future::join_all;
 use tokio::time::sleep;
 use tower_miss_guard::{BoxError, Filter, KeySink, Keyspace, Mode, NewKeys};
 
+use crate::support::Logs;
 use crate::table::{Table, ms};
 
 async fn load(table: &Table<u64>, users: &Keyspace<u64>, ids: &[u64]) -> Vec<u64> {
@@ -72,13 +74,62 @@ async fn find_shared_remembers_an_absence_for_its_own_line_until_the_key_is_crea
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
-async fn a_batch_loses_its_missing_keys_in_one_query_with_or_without_a_filter() {
-    let table = Table::with([1_u64, 2]);
-    let apps = [table.filtered(), table.serve(table.confirmed())];
-    table.insert(3);
-    for (queries, app) in apps.into_iter().enumerate() {
+async fn a_list_goes_to_the_query_whole_and_loses_its_missing_keys_with_or_without_a_filter() {
+    // A proof if the scan gave a key, then the list, and then what is left of it.
+    for (has_filter, sizes) in [(true, &[1, 802, 801][..]), (false, &[803, 801])] {
+        let table = Table::with([1_u64, 2]);
+        let users = table.confirmed().max_wait(ms(60_000));
+        let app = table.serve(if has_filter { users.filter(table.filter()) } else { users });
+        table.insert(3);
         assert_eq!(app.users.existing([3, 9, 1, 1].into_iter().chain(100..900)).await, [3, 1, 1]);
-        assert_eq!((table.queries(), app.users.report().total.rejected), (queries + 1, 801));
+        assert_eq!((&*table.batch_sizes(), app.users.report().total.rejected), (sizes, 801));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_first_list_with_a_key_that_exists_proves_the_query_and_draws_no_warning() {
+    let (logs, table) = (Logs::capture(), Table::with([7_u64]));
+    let users = table.confirmed().start().unwrap();
+    assert_eq!(users.existing([7, 4004]).await, [7]);
+    assert_eq!(logs.text(), "");
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_direct_call_drops_a_key_on_the_word_of_a_query_that_has_returned_none() {
+    let table = Table::with([1_u64, 2]);
+    table.lock().is_visible = |_| false;
+    let users = table.filtered().users;
+    for _ in 0..3 {
+        assert_eq!(users.existing([1, 2]).await, [1, 2]);
+        assert!(users.may_exist(&1).await);
+        sleep(ms(700)).await;
+    }
+    assert_eq!(load(&table, &users, &[1]).await, [1]);
+    assert_eq!(users.find(&2, || table.get(2)).await, Ok(Some(2)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_list_waits_for_a_slow_query_since_no_limit_would_hold_it_back() {
+    let table = Table::with([1_u64]);
+    let users = table.filtered().users;
+    table.lock().query_time = ms(700);
+    assert_eq!(load(&table, &users, &[7, 8]).await, [0; 0]);
+    assert_eq!(table.lookups(), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn lists_that_overlap_are_paced_and_one_callers_lists_are_not() {
+    for (callers, most_queries) in [(64, 101), (1, 1000)] {
+        let table = Table::with([1_u64]);
+        let users = table.filtered().users;
+        table.lock().query_time = ms(1);
+        let ask = async |caller: u64| {
+            for _ in 0..1100 / callers.min(8) {
+                assert_eq!(load(&table, &users, &[100 + caller, 200 + caller]).await, [0; 0]);
+            }
+        };
+        join_all((0..callers).map(ask)).await;
+        assert_eq!(table.most_queries_in_a_second(), most_queries, "{callers}");
     }
 }
 
@@ -129,6 +180,7 @@ async fn in_shadow_and_off_no_direct_call_drops_a_key() {
         for users in
             [announced().await, table.filtered().users, table.serve(table.confirmed()).users]
         {
+            assert_eq!(users.find(&1, || table.get(1)).await, Ok(Some(1)));
             let find_shared = async || users.find_shared(&7, || table.get(7)).await.unwrap();
             assert_eq!((find_shared().await, users.may_exist(&7).await), (None, false));
 

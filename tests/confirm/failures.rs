@@ -6,7 +6,7 @@ use crate::support::Logs;
 use crate::table::{Fault, Table, ms};
 
 #[tokio::test(start_paused = true)]
-async fn while_the_query_fails_nothing_is_hidden_retries_are_few_and_protection_returns() {
+async fn while_the_query_fails_nothing_is_hidden_no_wait_is_long_and_protection_returns() {
     for (fault, has_worked) in [Fault::Fails, Fault::Panics, Fault::Hangs]
         .into_iter()
         .flat_map(|fault| [(fault, true), (fault, false)])
@@ -17,19 +17,18 @@ async fn while_the_query_fails_nothing_is_hidden_retries_are_few_and_protection_
             assert!(!app.finds(5).await);
         }
         table.lock().fault = Some(fault);
-        let (began, mut waited) = (Instant::now(), ms(0));
+        let began = Instant::now();
         for id in 1000.. {
             table.insert(id);
             let asked = Instant::now();
             assert!(app.finds(id).await, "{fault:?}");
-            waited += asked.elapsed();
+            assert!(asked.elapsed() <= ms(500), "{fault:?}: waited {:?}", asked.elapsed());
             sleep(ms(10)).await;
             if began.elapsed() > ms(30_000) {
                 break;
             }
         }
-        assert!(table.queries() < 30, "{fault:?}: {} queries", table.queries());
-        assert!(!has_worked || waited < ms(2100), "{fault:?}: waited {waited:?}");
+        assert!(table.most_queries_in_a_second() <= 102, "{fault:?}");
         assert!(!app.health().available, "{fault:?} {has_worked}");
         assert!(app.health().failures > 0 && app.health().last_error.is_some());
         assert_eq!(logs.lines_with("the confirm query fails"), 1, "{fault:?} {has_worked}");
@@ -53,14 +52,17 @@ async fn a_query_that_has_never_worked_is_unavailable_between_requests_too() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn protection_returns_even_if_the_key_that_retries_use_has_come_to_fail() {
-    let table = Table::with([1_u64]);
+async fn protection_returns_even_if_the_key_that_proofs_use_has_come_to_fail() {
+    let table = Table::with([1_u64, 2]);
     let app = table.filtered();
     assert!(!app.finds(5).await);
-    table.lock().is_refused = |&id| id == 5;
-    assert!(!app.finds(5).await && table.lookups() == 1);
-    sleep(ms(70_000)).await;
-    assert!(!app.finds(7).await && table.lookups() == 1);
+    assert_eq!(table.lock().batches[0][0], 1);
+    table.lock().is_refused = |&id| id == 1;
+    for id in 10..20 {
+        sleep(ms(1000)).await;
+        assert!(!app.finds(id).await);
+    }
+    assert_eq!((table.lookups(), app.health().failures), (1, 1));
 }
 
 #[tokio::test(start_paused = true)]
@@ -70,11 +72,11 @@ async fn the_end_of_a_long_outage_is_noticed_with_no_request() {
     app.finds(5).await;
     table.lock().fault = Some(Fault::Fails);
     app.finds(6).await;
-    sleep(ms(600_000)).await;
+    sleep(ms(100_000)).await;
     assert!(!app.health().available);
     table.lock().fault = None;
-    sleep(ms(5000)).await;
-    assert!(app.health().available);
+    sleep(ms(1001)).await;
+    assert!(app.health().available && table.queries() <= 105, "{}", table.queries());
 }
 
 #[tokio::test(start_paused = true)]
@@ -83,42 +85,27 @@ async fn a_wait_that_ends_in_a_timeout_counts_towards_the_mean() {
     let app = table.filtered();
     table.lock().fault = Some(Fault::Hangs);
     app.finds(7).await;
-    assert_eq!(app.health().mean_wait_seconds, 2.0);
+    assert_eq!(app.health().mean_wait_seconds, 0.5);
 }
 
 #[tokio::test(start_paused = true)]
-async fn keys_with_a_nul_open_the_way_for_no_other_key() {
-    for (clients, one_in) in [(1, 100), (1, 2), (64, 100), (1000, 100), (1000, 2)] {
-        let table = Table::with([String::from("ada")]);
-        let app = table.filtered();
-        table.lock().is_refused = |name| name.contains('\0');
-        let name = |n: usize| format!("{n}{}", if n % one_in == 1 { "\0" } else { "x" });
-        let began = Instant::now();
-        app.flood(clients, (0..(clients * 10).max(300)).map(name)).await;
-        assert!(table.lock().lookups.iter().all(|name| name.contains('\0')), "{clients} {one_in}");
-        assert!(
-            table.lookups() > 0 && table.queries() as u128 <= began.elapsed().as_millis() / 10 + 11
-        );
-    }
+async fn a_key_that_fails_the_query_costs_its_own_batch_and_no_other() {
+    let table = Table::with([1_u64]);
+    let app = table.filtered();
+    table.lock().is_refused = |&id| id == 13;
+    assert_eq!((app.flood(10, 10..1010).await, table.lookups()), (0, 10));
+    assert!(app.health().available);
 }
 
 #[tokio::test(start_paused = true)]
-async fn ids_that_fail_for_any_reason_open_the_way_for_no_other_id() {
-    let refusals: [fn(&u64) -> bool; 2] = [|&id| id > i32::MAX as u64, |id| id % 100 == 0];
-    for (is_refused, clients) in
-        refusals.into_iter().flat_map(|refusal| [(refusal, 64), (refusal, 1000)])
-    {
-        let table = Table::with([1_u64]);
-        let app = table.filtered();
-        table.lock().is_refused = is_refused;
-        app.flood(
-            clients,
-            (1001..4001).map(|id| if id % 100 == 0 { id * 1_000_000_000 } else { id }),
-        )
-        .await;
-        assert!(table.lock().lookups.iter().all(is_refused), "{clients}: {}", table.lookups());
-        assert_eq!(table.lookups(), 30);
-    }
+async fn keys_that_fail_the_query_arm_the_limit_before_the_handler_has_answered_any() {
+    let table = Table::with([1_u64]);
+    let app = table.filtered();
+    table.lock().is_refused = |&id| id >= 1000;
+    table.lock().lookup_time = ms(60_000);
+    (1000..1064).for_each(|id| drop(tokio::spawn(app.finds(id))));
+    sleep(ms(100)).await;
+    assert!(app.users.report().limit.armed);
 }
 
 #[test]

@@ -3,13 +3,22 @@
 #[cfg(feature = "axum")]
 #[path = "../support/servers/mod.rs"]
 mod servers;
+#[cfg(feature = "axum")]
+mod site;
 #[path = "../support/mod.rs"]
 mod support;
 mod table;
 
+mod checks;
 mod direct;
 mod failures;
 mod floods;
+mod pacing;
 #[cfg(feature = "axum")]
 mod postgres;
 mod promise;
+#[cfg(feature = "axum")]
+mod routes;
+#[cfg(feature = "axum")]
+mod slow;
+mod trust;

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use tokio::task::JoinSet;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 use tower::util::BoxCloneSyncService;
 use tower::{Layer, ServiceExt, service_fn};
 use tower_miss_guard::report::ConfirmHealth;
@@ -30,11 +30,17 @@ pub struct Storage<K> {
     pub rows: BTreeSet<K>,
     /// A confirm query reads its rows first and then takes this long.
     pub query_time: Duration,
+    pub lookup_time: Duration,
     pub fault: Option<Fault>,
+    /// The rows that the confirm query and the scan can see.
+    pub is_visible: fn(&K) -> bool,
+    /// The most rows that a confirm query returns.
+    pub row_cap: usize,
     /// A confirm query fails if it has such a key.
     pub is_refused: fn(&K) -> bool,
     /// The keys of each confirm query.
     pub batches: Vec<Vec<K>>,
+    pub query_starts: Vec<Instant>,
     /// The keys that reached the handler.
     pub lookups: Vec<K>,
 }
@@ -51,9 +57,13 @@ impl<K: TestKey> Table<K> {
         Self(Arc::new(Mutex::new(Storage {
             rows: rows.into_iter().collect(),
             query_time: Duration::ZERO,
+            lookup_time: Duration::ZERO,
             fault: None,
+            is_visible: |_| true,
+            row_cap: usize::MAX,
             is_refused: |_| false,
             batches: Vec::new(),
+            query_starts: Vec::new(),
             lookups: Vec::new(),
         })))
     }
@@ -70,12 +80,26 @@ impl<K: TestKey> Table<K> {
         self.lock().batches.len()
     }
 
+    pub fn batch_sizes(&self) -> Vec<usize> {
+        self.lock().batches.iter().map(Vec::len).collect()
+    }
+
+    pub fn most_queries_in_a_second(&self) -> usize {
+        let starts = &self.lock().query_starts;
+        let ends = starts.iter().map(|&start| starts.partition_point(|&at| at < start + ms(1000)));
+        ends.enumerate().map(|(first, end)| end - first).max().unwrap()
+    }
+
     pub fn lookups(&self) -> usize {
         self.lock().lookups.len()
     }
 
     pub async fn get(&self, key: K) -> Result<Option<K>, Infallible> {
         self.lock().lookups.push(key.clone());
+        let time = self.lock().lookup_time;
+        if !time.is_zero() {
+            sleep(time).await;
+        }
         Ok(self.lock().rows.get(&key).cloned())
     }
 
@@ -84,7 +108,9 @@ impl<K: TestKey> Table<K> {
             let mut storage = self.lock();
             storage.batches.push(keys.clone());
             let refusal = keys.iter().any(storage.is_refused).then_some(Fault::Fails);
-            keys.retain(|key| storage.rows.contains(key));
+            storage.query_starts.push(Instant::now());
+            keys.retain(|key| storage.rows.contains(key) && (storage.is_visible)(key));
+            keys.truncate(storage.row_cap);
             (storage.query_time, storage.fault.or(refusal))
         };
         if !time.is_zero() {
@@ -103,10 +129,20 @@ impl<K: TestKey> Table<K> {
         Keyspace::builder("users").confirm(move |keys| table.clone().existing(keys))
     }
 
-    /// The rows as they are now, with no false positive to speak of and no checks.
+    /// The rows as they are now, with no false positive to speak of.
+    pub fn checked_filter(&self) -> Filter<K> {
+        let storage = self.lock();
+        let keys: Vec<_> = storage.rows.iter().cloned().filter(storage.is_visible).collect();
+        Filter::bloom(Source::keys(keys), NewKeys::Confirmed).false_positive_rate(1e-9)
+    }
+
+    /// With no checks, so that every key which it lacks goes to the query.
     pub fn filter(&self) -> Filter<K> {
-        let filter = Filter::bloom(Source::keys(self.lock().rows.clone()), NewKeys::Confirmed);
-        filter.false_positive_rate(1e-9).check_one_in(0)
+        self.checked_filter().check_one_in(0)
+    }
+
+    pub fn checked(&self) -> App<K> {
+        self.serve(self.confirmed().filter(self.checked_filter()))
     }
 
     pub fn filtered(&self) -> App<K> {
@@ -154,6 +190,19 @@ impl<K: TestKey> App<K> {
             });
         }
         tasks.join_all().await.into_iter().sum()
+    }
+
+    /// Asks for a missing key until the guard answers, which it does once no check is left.
+    pub async fn use_up_checks(&self, missing: K) {
+        let absorbed = || {
+            let total = self.users.report().total;
+            total.rejected + total.negative_hits
+        };
+        let before = absorbed();
+        for _ in 0..12 {
+            assert!(!self.finds(missing.clone()).await);
+        }
+        assert!(absorbed() > before);
     }
 
     pub fn health(&self) -> ConfirmHealth {

@@ -40,6 +40,8 @@ pub struct Table {
     pub lookup: &'static str,
     pub confirm: &'static str,
     pub scan: &'static str,
+    /// A key that no test changes.
+    pub lasting: &'static str,
 }
 
 /// The ids 1 to 10,000.
@@ -49,6 +51,7 @@ pub const USERS: Table = Table {
     lookup: "SELECT FROM users WHERE id = $1",
     confirm: "SELECT id FROM users WHERE id = ANY($1)",
     scan: "SELECT id FROM users",
+    lasting: "9999",
 };
 
 /// A column that ignores case, accents and width.
@@ -60,6 +63,7 @@ pub const NAMES: Table = Table {
     lookup: "SELECT FROM users WHERE name = $1",
     confirm: "SELECT k FROM unnest($1) k WHERE EXISTS (SELECT FROM users WHERE name = k)",
     scan: "SELECT name FROM users",
+    lasting: "ada",
 };
 
 pub fn connect(url: &str) -> PgPool {
@@ -121,11 +125,31 @@ impl Table {
         instance
     }
 
-    /// Two instances with a filter each, and one with none.
+    /// Two instances with a filter each, and one with none. The second makes no checks, so whatever
+    /// its filter lacks goes to the query.
     pub async fn fleet<K: Column>(self, postgres: &Postgres) -> Fleet<K> {
         let url = &postgres.url();
-        let (first, second) = tokio::join!(self.filtered(url), self.filtered(url));
-        Fleet([first, second, self.serve(url, self.confirmed(url))].map(Instance::guarded))
+        self.fleet_confirming(url, || self.confirmed(url)).await
+    }
+
+    pub async fn fleet_confirming<K: Column>(
+        self,
+        url: &str,
+        confirmed: impl Fn() -> KeyspaceBuilder<K>,
+    ) -> Fleet<K> {
+        let keyspaces = [
+            confirmed().filter(self.filter(url)),
+            confirmed().filter(self.filter(url).check_one_in(0)),
+            confirmed(),
+        ];
+        let fleet = Fleet(keyspaces.map(|keyspace| self.serve(url, keyspace).guarded()));
+        for instance in &fleet.0 {
+            instance.keyspace.ready().await;
+            // With no scan, only the handler can name a key that proves the query.
+            instance.expect(200, [self.lasting]).await;
+            instance.take_lookups();
+        }
+        fleet
     }
 }
 

@@ -3,4 +3,5 @@
 mod deployment;
 mod floods;
 mod outages;
+mod row_security;
 mod writers;

@@ -2,22 +2,20 @@
 
 use std::time::Duration;
 
+use tower_miss_guard::report::ConfirmHealth;
+
 use super::deployment::{Fleet, Instance, USERS};
 use crate::servers::{Postgres, Proxy, Traffic};
 use crate::support::until;
 
+/// More requests at once than the checks can take.
+const READS: usize = 16;
+
 /// Only the confirm queries go through `link`, so that the handlers can still answer.
 async fn fleet_confirming_through(link: &Proxy, postgres: &Postgres) -> Fleet<i64> {
-    let url = &postgres.url();
     let confirmed =
         || USERS.confirmed(&Postgres::url_at(link.port)).max_wait(Duration::from_secs(2));
-    let filtered = || confirmed().filter(USERS.filter(url));
-    let keyspaces = [filtered(), filtered(), confirmed()];
-    let fleet = Fleet(keyspaces.map(|keyspace| USERS.serve(url, keyspace).guarded()));
-    for instance in &fleet.0 {
-        instance.keyspace.ready().await;
-    }
-    fleet
+    USERS.fleet_confirming(&postgres.url(), confirmed).await
 }
 
 #[tokio::test]
@@ -30,10 +28,10 @@ async fn rows_are_served_while_the_querys_connection_is_closed_held_up_or_silent
         fleet.prime([id]).await;
         link.set(fault);
         postgres.psql("INSERT INTO users (name) VALUES ('ada')");
-        fleet.expect(200, [id]).await;
-        for health in fleet.0.iter().map(Instance::health) {
-            assert!(!health.available && health.last_error.is_some(), "{fault:?}: {health:?}");
-        }
+        fleet.expect(200, [id; READS]).await;
+        let has_failed = |health: ConfirmHealth| !health.available && health.last_error.is_some();
+        until("the query fails", async || fleet.0.iter().map(Instance::health).all(has_failed))
+            .await;
 
         link.set(Traffic::Passes);
         until("the query works", async || fleet.0.iter().all(|one| one.health().available)).await;
@@ -58,7 +56,7 @@ async fn a_row_is_served_if_the_query_that_its_request_waits_for_is_killed() {
         postgres.psql(&format!("SELECT pg_terminate_backend(pid, 60000) {blocked}"));
         writer.commit().await.unwrap();
     };
-    tokio::join!(fleet.expect(200, [10_001]), kill);
+    tokio::join!(fleet.expect(200, [10_001; READS]), kill);
     assert!(fleet.0.iter().all(|instance| instance.health().failures == 1));
     fleet.prime([10_002]).await;
 }

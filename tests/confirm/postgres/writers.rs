@@ -9,10 +9,11 @@ use super::deployment::{CLIENTS, Instance, NAMES, Table, USERS, connect};
 const ARTICLES: Table = Table {
     create: "CREATE TABLE articles (slug text PRIMARY KEY, published bool, deleted bool);
              INSERT INTO articles VALUES ('old', true, false), ('draft', false, false),
-                 ('binned', true, true), ('live', true, false)",
+                 ('binned', true, true), ('live', true, false), ('about', true, false)",
     lookup: "SELECT FROM articles WHERE slug = $1 AND published AND NOT deleted",
     confirm: "SELECT slug FROM articles WHERE slug = ANY($1) AND published AND NOT deleted",
     scan: "SELECT slug FROM articles WHERE published AND NOT deleted",
+    lasting: "about",
 };
 
 #[tokio::test]
@@ -108,10 +109,11 @@ async fn a_name_is_served_in_every_spelling_that_its_collation_accepts() {
     // With the documented query, another spelling opens the way for no key in its batch.
     let instance = &documented.0[0];
     instance.take_lookups();
+    let checked = instance.health().checked;
     let missing = (1..CLIENTS).map(|nth| format!("nobody{nth}"));
     tokio::join!(instance.expect(404, missing), instance.expect(200, ["ÁDA"]));
     let lookups = instance.take_lookups();
-    assert!(lookups.len() <= 3, "{lookups:?}");
+    assert!(lookups.len() as u64 <= 3 + instance.health().checked - checked, "{lookups:?}");
 }
 
 async fn is_found(instance: &Instance<i64>, connection: &mut PgConnection, id: i64) -> bool {
