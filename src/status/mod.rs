@@ -16,7 +16,8 @@ use crate::{Key, Keyspace};
 /// routes with the most misses, and shows the health of each guard. It loads nothing from elsewhere.
 ///
 /// The page shows clients' keys and addresses, and the errors of your queries. It asks for no
-/// password, so serve it on a private listener or behind your own authentication.
+/// password, so serve it on a private listener or behind your own authentication. Its figures are
+/// those of one process, so reach it directly and not through a load balancer.
 ///
 /// ```no_run
 /// use tokio::net::TcpListener;

@@ -14,7 +14,17 @@ use super::reading::{Reading, Reporter};
 
 const PAGE: &str = include_str!("page/index.html");
 const STYLE: &str = include_str!("page/style.css");
-const SCRIPT: &str = include_str!("page/main.js");
+/// One module, since `import` cannot name a file by a query alone.
+const SCRIPT: &str = concat!(
+    include_str!("page/dom.js"),
+    include_str!("page/format.js"),
+    include_str!("page/history.js"),
+    include_str!("page/chart.js"),
+    include_str!("page/alarm.js"),
+    include_str!("page/top.js"),
+    include_str!("page/health.js"),
+    include_str!("page/main.js"),
+);
 
 /// Trusted types make the browser refuse to parse any string as markup.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; \

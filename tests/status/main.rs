@@ -1,0 +1,9 @@
+//! The status page: its router, and the page itself in headless Chromium.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod browser;
+mod page;
+mod router;
+mod site;
