@@ -1,20 +1,30 @@
-//! Shows cache penetration and its remedies, on a service that it starts by itself.
+//! Shows cache penetration and its remedies, on services that it starts by itself.
 //!
 //! ```sh
 //! cargo run --example demo
+//! cargo run --example demo --features status -- --serve
 //! ```
 
+mod callers;
+mod fragile;
+mod origin;
+#[cfg(feature = "status")]
+mod serve;
 mod service;
 mod setup;
 mod storage;
 mod traffic;
 
+use std::net::SocketAddr;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use clap::Parser;
 use tower_miss_guard::BoxError;
 use tower_miss_guard::report::Report;
 
+#[cfg(feature = "status")]
+use self::serve::serve;
 use self::service::Users;
 use self::setup::{NEGATIVE_TTL, Setup};
 use self::storage::Queries;
@@ -22,15 +32,24 @@ use self::traffic::{
     Answers, Client, EXISTING, NEVER_REPEATED, REPEATED, Traffic, UNANNOUNCED, USERS,
 };
 
+/// Longer than a run, so that the advice rests on all of it.
+const WINDOW: Duration = Duration::from_secs(60);
+
 /// Sends the same traffic to a small user service, with and without each guard.
 ///
-/// The service is SQLite behind an application cache behind axum, on loopback.
+/// The service is SQLite behind an application cache behind axum, on loopback. Then a scanner floods a
+/// fragile origin, with and without the drop-in.
 #[derive(Parser)]
 #[command(name = "demo")]
 struct Args {
-    /// Prints one JSON object in place of the table
+    /// Prints one JSON object in place of the tables
     #[arg(long)]
     json: bool,
+    /// Serves the status page while a flood comes and goes [default: 127.0.0.1:3000]. Needs
+    /// `--features status`
+    #[arg(long, value_name = "ADDR", num_args = 0..=1, default_missing_value = "127.0.0.1:3000")]
+    #[arg(conflicts_with = "json")]
+    serve: Option<SocketAddr>,
 }
 
 struct Run {
@@ -46,13 +65,22 @@ struct Run {
 #[tokio::main]
 async fn main() -> ExitCode {
     let args = Args::parse();
-    match compare(args.json).await {
+    let result = match args.serve {
+        Some(address) => serve(address).await,
+        None => compare(args.json).await,
+    };
+    match result {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("error: {error}");
             ExitCode::FAILURE
         }
     }
+}
+
+#[cfg(not(feature = "status"))]
+async fn serve(_: SocketAddr) -> Result<(), BoxError> {
+    Err("the page needs a feature: cargo run --example demo --features status -- --serve".into())
 }
 
 async fn compare(json: bool) -> Result<(), BoxError> {
@@ -64,6 +92,7 @@ async fn compare(json: bool) -> Result<(), BoxError> {
         run(Setup::Both, &traffic).await?,
         run(Setup::Confirmed, &traffic).await?,
     ];
+    let served = tokio::task::spawn_blocking(fragile::compare).await??;
     let wrong: u64 = runs.iter().map(|run| run.answers.wrong_not_found).sum();
     if json {
         let [without, .., with, confirmed] = &runs;
@@ -72,10 +101,15 @@ async fn compare(json: bool) -> Result<(), BoxError> {
             "storage_queries_with": with.queries.for_missing_ids(),
             "storage_queries_confirmed": confirmed.queries.for_missing_ids(),
             "wrong_not_found": wrong,
+            "honest_requests": fragile::HONEST_REQUESTS,
+            "honest_served_no_scanner": served.no_scanner,
+            "honest_served_without": served.without,
+            "honest_served_with": served.with,
         });
         println!("{figures}");
     } else {
         print_table(&runs);
+        fragile::print_table(&served);
     }
     if wrong > 0 {
         return Err(format!("{wrong} users that exist were answered 404").into());
@@ -85,7 +119,7 @@ async fn compare(json: bool) -> Result<(), BoxError> {
 
 async fn run(setup: Setup, traffic: &Traffic) -> Result<Run, BoxError> {
     eprint!("{:<15}", setup.name());
-    let users = Users::start(USERS, setup).await?;
+    let users = Users::start(USERS, setup, WINDOW).await?;
     let client = Client::new(users.address);
     let mut answers = client.send(traffic, || eprint!(".")).await?;
     let (queries, report) = (users.storage.queries(), users.keyspace.report());
@@ -130,7 +164,7 @@ fn print_table(runs: &[Run; 5]) {
     println!(
         "\nHidden rows: of {UNANNOUNCED} rows inserted with no word to the service, those then \
          answered 404.\nOnly \"confirmed\" promises to guard storage and hide none. Its queries for \
-         missing ids\ninclude its confirm queries. Wrong 404s: answers that broke the set-up's promise."
+         missing ids\ninclude its confirm queries and checks. Wrong 404s: answers that broke the set-up's promise."
     );
 
     let [unprotected, negative_cache, filter, ..] = runs;

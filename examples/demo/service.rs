@@ -3,6 +3,7 @@
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
@@ -13,7 +14,7 @@ use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 use tower_miss_guard::{BoxError, Keyspace, note_cache_hit};
 
-use crate::setup::Setup;
+use crate::setup::{Guarded, Setup};
 use crate::storage::Storage;
 
 const CACHED_USERS: usize = 1000;
@@ -28,6 +29,8 @@ struct App {
 /// The running service. Dropping it stops it.
 pub struct Users {
     pub address: SocketAddr,
+    #[cfg_attr(not(feature = "status"), expect(dead_code, reason = "only `--serve` calls it"))]
+    pub service: Guarded,
     pub keyspace: Keyspace<u64>,
     pub storage: Storage,
     _server: JoinSet<io::Result<()>>,
@@ -35,9 +38,9 @@ pub struct Users {
 
 impl Users {
     /// Serves the ids `1..=count`, once any filter has loaded.
-    pub async fn start(count: u64, setup: Setup) -> Result<Self, BoxError> {
+    pub async fn start(count: u64, setup: Setup, window: Duration) -> Result<Self, BoxError> {
         let storage = Storage::with_users(count).await?;
-        let keyspace = setup.keyspace(&storage)?;
+        let keyspace = setup.keyspace(&storage, window)?;
         keyspace.ready().await;
 
         let cache = Cache::new(CACHED_USERS);
@@ -48,8 +51,8 @@ impl Users {
         let listener = TcpListener::bind("127.0.0.1:0").await?;
         let address = listener.local_addr()?;
         let mut server = JoinSet::new();
-        server.spawn(axum::serve(listener, service.into_make_service()).into_future());
-        Ok(Self { address, keyspace, storage, _server: server })
+        server.spawn(axum::serve(listener, service.clone().into_make_service()).into_future());
+        Ok(Self { address, service, keyspace, storage, _server: server })
     }
 }
 

@@ -46,15 +46,21 @@ impl Setup {
         matches!(self, Self::Unprotected | Self::Confirmed)
     }
 
-    pub fn keyspace(self, storage: &Storage) -> Result<Keyspace<u64>, ConfigError> {
+    pub fn keyspace(
+        self,
+        storage: &Storage,
+        window: Duration,
+    ) -> Result<Keyspace<u64>, ConfigError> {
         let (scanned, queried) = (storage.clone(), storage.clone());
         let scan = move |sink| scanned.clone().scan_ids(sink);
-        let users = Keyspace::builder("users").negative_ttl(NEGATIVE_TTL);
+        let users = Keyspace::builder("users").negative_ttl(NEGATIVE_TTL).window(window);
         match self {
             Self::Unprotected | Self::NegativeCache => users.start(),
             Self::Filter | Self::Both => {
                 users.filter(Filter::bloom(scan, NewKeys::Announced)).start()
             }
+            // `Keyspace::for_table` would write both queries. But it runs them on connections of its
+            // own, where `Storage` could not count them.
             Self::Confirmed => users
                 .confirm(move |ids| queried.clone().existing(ids))
                 .filter(Filter::bloom(scan, NewKeys::Confirmed))
@@ -84,7 +90,7 @@ impl Setup {
 
 pub type Guarded = BoxCloneService<Request, Response, Infallible>;
 
-fn boxed<S>(service: S) -> Guarded
+pub fn boxed<S>(service: S) -> Guarded
 where
     S: Service<Request, Response: IntoResponse, Error = Infallible, Future: Send>,
     S: Clone + Send + 'static,

@@ -22,17 +22,18 @@ const BROKEN_LINKS: u64 = 50;
 const CONNECTIONS: usize = 64;
 const PROGRESS_STEPS: usize = 20;
 
+pub fn existing_id(random: &mut fastrand::Rng) -> u64 {
+    let among = if random.f64() < 0.8 { POPULAR_USERS } else { USERS };
+    random.u64(1..=among)
+}
+
 /// The ids to ask for, the same in every run.
 pub struct Traffic(Vec<u64>);
 
 impl Traffic {
     pub fn new() -> Self {
         let mut random = fastrand::Rng::with_seed(1);
-        let mut ids = Vec::new();
-        for _ in 0..EXISTING {
-            let among = if random.f64() < 0.8 { POPULAR_USERS } else { USERS };
-            ids.push(random.u64(1..=among));
-        }
+        let mut ids: Vec<_> = (0..EXISTING).map(|_| existing_id(&mut random)).collect();
         ids.extend((0..REPEATED).map(|_| 2 * USERS + random.u64(..BROKEN_LINKS)));
         ids.extend((0..NEVER_REPEATED).map(|nth| 3 * USERS + nth));
         random.shuffle(&mut ids);
