@@ -26,6 +26,8 @@ pub(crate) struct Scope {
     pub(crate) outcome: Option<Outcome>,
     /// From beneath: some other key was missing, and this keyspace will not hear when it comes.
     pub(crate) is_second_hand: bool,
+    /// From beneath: some other key was looked up, whether or not it was missing.
+    pub(crate) has_looked_up_other: bool,
 }
 
 thread_local!(static CURRENT: Cell<Scope> = const { Cell::new(Scope::NONE) });
@@ -39,6 +41,7 @@ impl Scope {
         place_held_in: None,
         outcome: None,
         is_second_hand: false,
+        has_looked_up_other: false,
     };
 
     /// The scope of the nearest layer further out.
@@ -78,6 +81,7 @@ impl Drop for Leave<'_> {
     fn drop(&mut self) {
         let heard = CURRENT.replace(self.outer);
         (self.scope.outcome, self.scope.is_second_hand) = (heard.outcome, heard.is_second_hand);
+        self.scope.has_looked_up_other = heard.has_looked_up_other;
     }
 }
 

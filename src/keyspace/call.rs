@@ -75,6 +75,11 @@ impl Call {
         credentials: Credentials,
     ) {
         let url = self.mark;
+        let credentials = match credentials {
+            // The key's own mark would be shared with every caller who may be told.
+            Credentials::None if url.is_none() && !request.may_be_told => Credentials::Unreadable,
+            credentials => credentials,
+        };
         self.is_find_public = matches!(credentials, Credentials::None);
         self.mark = match credentials {
             Credentials::None => url.or(Some(request.digest.low())),
@@ -218,6 +223,14 @@ impl Call {
         self.stored.slot().is_some()
     }
 
+    /// Whether a "not found" rests on a lookup beneath, so that it must not be stored. To a caller who
+    /// may not be told, a private record's must be treated as a missing one's is, or `Age` would
+    /// tell them apart.
+    pub(crate) fn is_second_hand(&self, scope: &Scope) -> bool {
+        let is_undisclosed = self.request.as_ref().is_some_and(|request| !request.may_be_told);
+        scope.is_second_hand || scope.has_looked_up_other && is_undisclosed
+    }
+
     pub(crate) fn store<A: Send + Sync + 'static>(
         &mut self,
         state: &KeyspaceState,
@@ -293,9 +306,11 @@ impl Call {
         if let (Some(stored), Ending::Found | Ending::Declined) = (state.stored(), ending) {
             self.stored.answered(stored);
         }
+        // An empty list must not make its key known.
+        let says_nothing = verdict == Some(Verdict::Inconclusive) && self.risk != Risk::KnownKey;
         if outcome.is_missing() {
             self.learn_missing(state, outcome);
-        } else if outcome.is_found() {
+        } else if outcome.is_found() && !says_nothing {
             // An application cache may still hold a row that the confirm query knows is deleted.
             let is_stale = outcome == Outcome::CacheHit && state.confirm().is_some();
             self.learn_found(state, verdict == Some(Verdict::Found) && !is_stale);

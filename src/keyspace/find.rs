@@ -190,6 +190,7 @@ impl<K: Key> Keyspace<K> {
         });
         // A question is no lookup, so nothing is counted or learned from its end.
         call.has_ended = true;
+        Scope::tell_outer(|outer| outer.has_looked_up_other = true);
         state.mode() != Mode::Enforce || !poll_fn(|cx| call.poll_is_missing(cx)).await
     }
 
@@ -198,6 +199,7 @@ impl<K: Key> Keyspace<K> {
         keys: impl IntoIterator<Item = K>,
         is_answer_seen: bool,
     ) -> (Vec<K>, Vec<DirectCall<'_>>) {
+        Scope::tell_outer(|outer| outer.has_looked_up_other = true);
         let state = self.state();
         let begin = |key| {
             let call =
@@ -300,6 +302,7 @@ impl<'a> DirectCall<'a> {
         let record = poll_fn(|cx| scope.enter(|| lookup.as_mut().poll(cx))).await;
         Scope::tell_outer(|outer| {
             outer.is_second_hand |= scope.is_second_hand;
+            outer.has_looked_up_other = true;
             outer.outcome =
                 scope.outcome.filter(|&heard| heard == Outcome::CacheHit).or(outer.outcome);
         });

@@ -34,7 +34,9 @@ pub(super) type Answer<S, L, Req> = Result<
 
 /// What a request does next. It takes these in order, and skips those that it does not need.
 enum Step {
-    ReadIntent,
+    ReadIntent {
+        has_waited: bool,
+    },
     PassGuards,
     PassLimit,
     /// The inner service has the request, or is about to.
@@ -76,7 +78,7 @@ where
         let is_known =
             url.is_some_and(|url| call.was_found_lately(state, config.url_hasher.hash_one(url)));
         Self {
-            step: if is_known { Step::PassLimit } else { Step::ReadIntent },
+            step: if is_known { Step::PassLimit } else { Step::ReadIntent { has_waited: false } },
             scratch: L::State::default(),
             scope: Scope::NONE,
             write: None,
@@ -93,8 +95,17 @@ where
         request: &mut Req,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Answer<S, L, Req>>> {
-        if let Step::ReadIntent = self.step {
-            let intent = ready!(self.config.lookup.poll_intent(&mut self.scratch, request, cx));
+        if let Step::ReadIntent { has_waited } = &mut self.step {
+            let Poll::Ready(intent) =
+                self.config.lookup.poll_intent(&mut self.scratch, request, cx)
+            else {
+                *has_waited = true;
+                return Poll::Pending;
+            };
+            if *has_waited {
+                // Or a client could use up its wait for the miss limit by sending its body slowly.
+                self.call.circumstances.now = self.config.state.clock.now();
+            }
             self.step = self.begin(intent, request);
         }
         let config = &*self.config;
@@ -134,7 +145,8 @@ where
             Intent::Write(key) => self.begin_write(key, Reach::Creates, false),
             Intent::WriteAnywhere(key) => self.begin_write(key, Reach::CreatesAnything, false),
             Intent::Delete(key) => self.begin_write(key, Reach::Changes, false),
-            Intent::WriteToExisting(key) => self.begin_write(key, Reach::Changes, true),
+            // It may name a new record in its answer, or show as a check that its own is unannounced.
+            Intent::WriteToExisting(key) => self.begin_write(key, Reach::Creates, true),
             Intent::Unreadable => {
                 let reason = PassReason::KeyUnreadable;
                 state.counters.add_many(Counter::FilterPassed(reason), stages.filter.into());
@@ -223,12 +235,13 @@ where
     }
 
     fn poll_store(&mut self, answer: &mut Answer<S, L, Req>, cx: &mut Context<'_>) -> Poll<()> {
+        let heard = self.hear(answer);
         let Config { state, lookup, .. } = &*self.config;
         let (Step::StoreAnswer(timeout), Some(replays)) = (&mut self.step, lookup.replays()) else {
             return Poll::Ready(());
         };
-        let heard = self.scope.outcome.or(answer.as_ref().ok().and_then(L::outcome));
-        let captured = if self.scope.is_second_hand || heard.is_some_and(Outcome::is_absorbed) {
+        let is_absorbed_beneath = heard.is_some_and(Outcome::is_absorbed);
+        let captured = if is_absorbed_beneath || self.call.is_second_hand(&self.scope) {
             Err(NotStored::SecondHand)
         } else if let Poll::Ready(captured) = replays.poll_capture(&self.scratch, answer, cx) {
             captured
@@ -240,10 +253,19 @@ where
         Poll::Ready(())
     }
 
+    /// What the handler or the layers beneath said of how the call ended.
+    #[inline]
+    fn hear(&mut self, answer: &Answer<S, L, Req>) -> Option<Outcome> {
+        let (noted, carried) = (self.scope.outcome, answer.as_ref().ok().and_then(L::outcome));
+        // A layer that left no note ran on another task, and may be another keyspace's guard.
+        self.scope.is_second_hand |= noted.is_none() && carried.is_some_and(Outcome::is_missing);
+        noted.filter(|&noted| noted != Outcome::EmptyHit).or(carried)
+    }
+
     /// Ends a call that the inner service has answered.
     #[inline]
     fn end(&mut self, answer: &mut Answer<S, L, Req>, verdict: Verdict) {
-        let heard = self.scope.outcome.or(answer.as_ref().ok().and_then(L::outcome));
+        let heard = self.hear(answer);
         let outcome = match (self.call.outcome_of(verdict), heard) {
             (Outcome::StorageHit, Some(Outcome::CacheHit)) => Outcome::CacheHit,
             // The application's own negative entry must not inflate its hit rate.
@@ -275,15 +297,19 @@ where
     #[inline]
     fn tell_outer_layer(&self, outcome: Outcome) {
         let Config { state, stages, .. } = &*self.config;
-        if outcome == Outcome::StorageHit && !self.scope.is_second_hand {
+        if Scope::outer().keyspace.is_none() && !outcome.is_absorbed() {
             return;
         }
         Scope::tell_outer(|outer| {
             let is_same_keyspace = outer.keyspace == state.tag();
-            let is_other_key = !is_same_keyspace || outer.key != self.call.key_tag();
+            let guards_other =
+                stages.guards() && (!is_same_keyspace || outer.key != self.call.key_tag());
             outer.is_second_hand |=
-                self.scope.is_second_hand || outcome.is_missing() && is_other_key;
-            if is_same_keyspace || outcome == Outcome::CacheHit && !stages.count {
+                self.scope.is_second_hand || guards_other && outcome.is_missing();
+            outer.has_looked_up_other |= self.scope.has_looked_up_other || guards_other;
+            if matches!(outcome, Outcome::StorageHit | Outcome::EmptyHit) {
+                outer.outcome = outer.outcome.or(Some(outcome).filter(|ended| ended.is_missing()));
+            } else if is_same_keyspace || outcome == Outcome::CacheHit && !stages.count {
                 outer.outcome = Some(outcome);
             } else if outcome.is_absorbed() && !stages.count {
                 self.config.warn_of_order();

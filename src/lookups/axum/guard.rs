@@ -59,7 +59,20 @@ impl<K: Key> KeyInRoute<K> {
     pub fn existence_is_private(self) -> RouteGuard<K> {
         self.0.adjust(HttpLookup::existence_is_private)
     }
+
+    /// Cannot be called. It is here so that rustc names the remedy.
+    #[doc(hidden)]
+    pub fn guard<S: HasAudience>(&self, handlers: MethodRouter<S>) -> MethodRouter<S> {
+        handlers
+    }
 }
+
+#[diagnostic::on_unimplemented(
+    message = "this guard does not say who may learn that a key is missing",
+    label = "the guard has no audience",
+    note = "first call `existence_is_public()`, `existence_known_to::<YourAuthExtension>()` or `existence_is_private()`"
+)]
+pub trait HasAudience {}
 
 /// Puts [`Keyspace::protect`] around the handlers of any number of routes. Each method that sets
 /// something returns a changed copy, so one guard can be varied for each route.
@@ -71,6 +84,10 @@ pub struct RouteGuard<K> {
 
 impl<K: Key> RouteGuard<K> {
     /// Guards these handlers. Layers that you add to the result, or to the router, run before the guard.
+    ///
+    /// # Panics
+    ///
+    /// If `handlers` names no method, as with `axum::routing::any`.
     pub fn guard<S: Clone + Send + Sync + 'static>(
         &self,
         handlers: MethodRouter<S>,

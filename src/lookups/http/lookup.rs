@@ -137,7 +137,10 @@ where
             Located::Key(key) => key,
         };
         kept.target = Some(Box::new(Head::target(request).clone()));
-        let must_exist = self.must_exist_for.contains(method) && !self.hides_its_url(request);
+        // A write that may create any record must still empty the cache.
+        let must_exist = self.must_exist_for.contains(method)
+            && (!self.writes_anywhere || method == Method::DELETE)
+            && !self.hides_its_url(request);
         Poll::Ready(match *method {
             _ if must_exist && self.may_be_told(request) => Intent::WriteToExisting(key),
             _ if method.is_safe() || self.is_read_only_post(request) => Intent::Other,

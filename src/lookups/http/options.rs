@@ -119,7 +119,8 @@ impl<K: Key> HttpLookup<K> {
     /// Declares that a request with one of these methods fails with "not found" unless the key's record
     /// exists, as `POST /articles/{slug}/favorite` does. It is then rejected as a read would be.
     ///
-    /// Leave out a method that may create the record, or that succeeds either way.
+    /// Leave out a method that may create the record, or that succeeds either way. With
+    /// [`by_url`](super::by_url), any method but DELETE needs [`narrow_writes`](Self::narrow_writes) too.
     pub fn must_exist_for(mut self, methods: impl IntoIterator<Item = Method>) -> Self {
         self.must_exist_for.extend(methods);
         self
