@@ -172,3 +172,11 @@ fn a_write_that_borrows_is_told_to_move_clones_in() {
 fn a_service_that_is_not_clone_is_told_so() {
     assert_says("users.protect(plain::option()).layer(Own)", "must be `Clone` to go beneath");
 }
+
+#[test]
+#[ignore = "runs cargo and rustc"]
+fn a_route_guard_with_no_audience_is_told_to_name_one() {
+    let guard = |audience| format!(r#"users.path("id"){audience}.guard::<()>(Default::default())"#);
+    check(&guard(".existence_is_public()")).unwrap_or_else(|errors| panic!("{errors}"));
+    assert_says(&guard(""), "existence_is_public");
+}

@@ -27,9 +27,8 @@ fn shop(guard: impl Fn(Router) -> Router) -> Router {
         .nest("/orders", answering(StatusCode::OK))
 }
 
-// One test, since the warning is given once in a process.
 #[tokio::test]
-async fn inside_nested_routers_requests_pass_through_with_one_warning() {
+async fn inside_nested_routers_requests_pass_through_with_one_warning_for_each_lookup() {
     let logs = Logs::capture();
     let (urls, paths) = (Keyspace::urls().start().unwrap(), filtered([UrlPath::new("/orders/7")]));
     let limit_body =
@@ -44,7 +43,7 @@ async fn inside_nested_routers_requests_pass_through_with_one_warning() {
             assert_eq!(app.clone().oneshot(request(line, &[])).await.unwrap().status(), status);
         }
     }
-    assert_eq!(logs.lines_with("enable the `axum` feature"), 1);
+    assert_eq!(logs.lines_with("enable the `axum` feature"), 3);
     assert_eq!(urls.report().negative_cache.passed[&PassReason::KeyUnreadable], 4);
 }
 

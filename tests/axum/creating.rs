@@ -105,8 +105,11 @@ async fn with_a_confirm_query_an_id_that_was_probed_is_found_with_no_announcemen
         Filter::bloom(Source::keys(1..=1000), NewKeys::Confirmed).false_positive_rate(1e-6);
     let items = Keyspace::builder("items").confirm(existing).filter(filter).start().unwrap();
     let app = table.at(ROUTE).route_layer(items.protect(by_id(ROUTE)));
-    assert!(ask(&app, "GET /items/5000000").await.is_rejected());
-    assert_eq!(status(&app, "GET /items/1001").await, 404);
+    // The first misses of each second are checks.
+    for id in 5_000_000..5_000_020 {
+        assert_eq!(status(&app, &format!("GET /items/{id}")).await, 404);
+    }
+    assert!(ask(&app, "GET /items/1001").await.is_rejected());
     table.insert(1001);
     assert_eq!(status(&app, "GET /items/1001").await, 200);
 }

@@ -45,7 +45,7 @@ async fn an_owners_reads_do_not_keep_a_strangers_404_from_being_absorbed() {
         assert_eq!(Answer::read(owners.await.unwrap()).await.status, 200);
         assert_eq!(status(&app, "GET /draft").await, 404);
     }
-    assert_eq!(urls.report().total.empty_hits, 2);
+    assert_eq!(urls.report().total.empty_hits, 1);
 }
 
 #[tokio::test(start_paused = true)]

@@ -12,5 +12,7 @@ mod keys;
 mod layered;
 mod mounting;
 mod nesting;
+mod other_release;
+mod route_guards;
 mod sharing;
 mod warnings;

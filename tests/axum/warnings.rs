@@ -3,12 +3,12 @@
 use axum::Router;
 use axum::body::Body;
 use axum::routing::get;
-use http::{Request, Response};
-use tower::{Layer, ServiceExt, service_fn};
+use http::Request;
+use tower::{Layer, ServiceExt};
 use tower_miss_guard::axum::{path_param, query_param};
-use tower_miss_guard::http::{HttpLookup, by_url};
+use tower_miss_guard::http::HttpLookup;
 
-use crate::app::{Table, ask, by_id, status, urls};
+use crate::app::{Table, ask, by_id, status};
 use crate::support::{Logs, filtered};
 
 const ROUTE: &str = "/users/{id}";
@@ -103,41 +103,4 @@ async fn a_right_set_up_is_silent_whatever_else_is_asked_for() {
         ask(&app, line).await;
     }
     assert_eq!(logs.lines_with("WARN"), 0, "{}", logs.text());
-}
-
-/// Another release of axum has types of the same names that are not the same types.
-mod axum_core {
-    pub mod body {
-        pub struct Body;
-    }
-}
-
-impl http_body::Body for axum_core::body::Body {
-    type Data = bytes::Bytes;
-    type Error = std::convert::Infallible;
-
-    fn poll_frame(
-        self: std::pin::Pin<&mut Self>,
-        _: &mut std::task::Context<'_>,
-    ) -> std::task::Poll<Option<Result<http_body::Frame<Self::Data>, Self::Error>>> {
-        std::task::Poll::Ready(None)
-    }
-
-    fn is_end_stream(&self) -> bool {
-        true
-    }
-}
-
-#[tokio::test(start_paused = true)]
-async fn routers_of_another_axum_release_pass_through_and_are_reported() {
-    let logs = Logs::capture();
-    let answer_as_routed = service_fn(async |request: Request<axum_core::body::Body>| {
-        Response::builder().status(*request.extensions().get::<u16>().unwrap()).body(String::new())
-    });
-    let service = urls().protect(by_url()).layer(answer_as_routed);
-    for status in [404_u16, 200] {
-        let request = Request::get("/7").extension(status).body(axum_core::body::Body).unwrap();
-        assert_eq!(service.clone().oneshot(request).await.unwrap().status(), status);
-    }
-    assert_eq!(logs.lines_with("use axum 0.8"), 1);
 }

@@ -11,7 +11,7 @@ use tower_miss_guard::{
     Filter, Key, Keyspace, KeyspaceBuilder, Mode, NewKeys, NotStored, PassReason, Source,
 };
 
-use crate::fixture::{MISSING, Users, exact_filter, seconds, users};
+use crate::fixture::{CACHED, MISSING, STORED, Users, exact_filter, seconds, users};
 use crate::support::Logs;
 use crate::support::client::{Fields, header_map, request};
 
@@ -122,6 +122,33 @@ async fn an_extension_that_makes_callers_unknown_is_named_and_the_remedy_works()
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_extension_of_a_private_type_is_ignored_by_the_name_that_the_advice_prints() {
+    mod other_crate {
+        #[derive(Clone, Default)]
+        struct Context<T>(T);
+
+        pub fn add_context(extensions: &mut http::Extensions, has_long_name: bool) {
+            if has_long_name {
+                extensions.insert(Context::<Context<Context<Vec<String>>>>::default());
+            } else {
+                extensions.insert(Context(()));
+            }
+        }
+    }
+    for has_long_name in [false, true] {
+        let with_context = |nth| {
+            let mut request = same_url(nth);
+            other_crate::add_context(request.extensions_mut(), has_long_name);
+            request
+        };
+        let words = advice(by_url(), with_context).await.to_string();
+        assert!(words.contains("ignore_extension_named"), "{words}");
+        let ignoring = by_url().ignore_extension_named(words.split('`').nth(1).unwrap());
+        assert_eq!(advice(ignoring, with_context).await, Advice::NothingNeeded);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn pages_that_cannot_be_stored_are_blamed_only_if_their_keys_repeat() {
     let cases = [
         (Page { bytes: 300_000, fields: &[] }, NotStored::TooLarge),
@@ -142,16 +169,8 @@ async fn writes_that_flush_are_blamed_and_not_the_few_browsers_that_read() {
         0 => request("POST /search", &[]),
         browser => request("GET /gone", &[("user-agent", &browser.to_string())]),
     };
-    assert_eq!(advice(by_url(), searching).await, Advice::Flushed { by_other_keyspace: false });
+    assert_eq!(advice(by_url(), searching).await, Advice::Flushed);
     assert_eq!(advice(by_url().read_only_post("/search"), searching).await, Advice::NothingNeeded);
-
-    let other = users().start().unwrap();
-    let creating = |nth| {
-        drop(other.created(&7));
-        same_url(nth)
-    };
-    assert_eq!(advice(by_url(), creating).await, Advice::Flushed { by_other_keyspace: true });
-    assert_eq!(advice(by_url().ignore_other_keyspaces(), creating).await, Advice::NothingNeeded);
 }
 
 #[tokio::test(start_paused = true)]
@@ -204,9 +223,23 @@ async fn a_filter_or_a_query_that_is_not_in_use_is_named_with_the_reason() {
         assert_eq!(users.report().missing.advice, expected);
     }
 
-    let (mut calm, mut failing) = (Users::protected(finding_none()), Users::protected(failing));
-    calm.ask_new_missing(60).await;
+    // One lookup in ten misses, which is too few for the query to screen new keys.
+    let existing = async |ids: Vec<u64>| {
+        Ok::<_, Infallible>(ids.into_iter().filter(|&id| id < STORED).collect())
+    };
+    let mut calm = Users::protected(users().confirm(existing));
+    for nth in 0..60 {
+        calm.ask(CACHED + nth * 9..CACHED + (nth + 1) * 9).await;
+        calm.ask_new_missing(1).await;
+    }
     assert_eq!(calm.report().missing.advice, Advice::FilterBeforeConfirm);
+
+    let (mut blind, mut failing) = (Users::protected(finding_none()), Users::protected(failing));
+    blind.ask_new_missing(500).await;
+    assert_eq!(
+        blind.report().missing.advice,
+        Advice::Passed { reason: PassReason::ConfirmUntrusted }
+    );
     failing.ask_new_missing(500).await;
     assert_eq!(
         failing.report().missing.advice,

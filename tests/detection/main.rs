@@ -11,3 +11,6 @@ mod metrics;
 mod missing_keys;
 mod rates;
 mod report;
+mod site;
+mod sources;
+mod traces;

@@ -1,5 +1,5 @@
 use std::collections::BTreeMap;
-use std::sync::{LazyLock, mpsc};
+use std::sync::{Arc, LazyLock, Mutex, mpsc};
 use std::time::Duration;
 
 use axum::Router;
@@ -11,7 +11,8 @@ use tower::ServiceExt;
 use tower_miss_guard::Keyspace;
 use tower_miss_guard::http::by_url;
 
-use crate::fixture::{CACHED, MISSING, Users, exact_filter, seconds};
+use crate::fixture::{CACHED, MISSING, STORED, Users, exact_filter, seconds};
+use crate::site::{FLOODER, flood, refusals, site};
 
 /// Tests share it, so each names its own keyspace.
 static EXPORTER: LazyLock<PrometheusHandle> =
@@ -65,31 +66,47 @@ async fn they_match_the_report_and_are_exported_unasked() {
 async fn those_of_the_confirm_query_follow_its_work_and_its_failure() {
     const HANGS: u64 = MISSING - 1;
     let exporter = &*EXPORTER;
-    let existing = async |ids: Vec<u64>| {
-        seconds(if ids.contains(&HANGS) { 3600 } else { 1 }).await;
-        Ok::<_, &str>(ids.into_iter().filter(|&id| id == MISSING).collect())
+    // The queries and their keys, those that test the query among them.
+    let asked = Arc::new(Mutex::new([0.0; 2]));
+    let counted = asked.clone();
+    let existing = move |ids: Vec<u64>| {
+        let [queries, keys] = &mut *counted.lock().unwrap();
+        (*queries, *keys) = (*queries + 1.0, *keys + ids.len() as f64);
+        async move {
+            let exists = |&id: &u64| id < STORED || id == MISSING;
+            if ids.contains(&HANGS) {
+                seconds(3600).await;
+            } else if ids.contains(&MISSING) {
+                seconds(1).await;
+            }
+            Ok::<_, &str>(ids.into_iter().filter(exists).collect())
+        }
     };
     let confirmed = Keyspace::builder("confirmed").confirm(existing).filter(exact_filter());
     let users = confirmed.start().unwrap();
     let exported = || {
         users.export_metrics();
         let series = series(exporter, "confirmed");
-        let names = "available waiting wait_seconds queries_total keys_total learned_total \
-                     failures_total";
-        names.split(' ').map(|name| series[&format!("miss_guard_confirm_{name}")]).collect()
+        let value = |name| series[&format!("miss_guard_confirm_{name}")];
+        assert_eq!(["queries_total", "keys_total"].map(value), *asked.lock().unwrap());
+        ["available", "waiting", "wait_seconds", "learned_total", "failures_total"].map(value)
     };
 
     let meanwhile = async {
         tokio::time::sleep(Duration::from_millis(500)).await;
         exported()
     };
-    let (_, waiting): (_, Vec<f64>) = tokio::join!(users.existing(MISSING..MISSING + 5), meanwhile);
-    assert_eq!(waiting, [1.0, 5.0, 0.0, 1.0, 5.0, 0.0, 0.0]);
-    assert_eq!(exported(), [1.0, 0.0, 1.0, 1.0, 5.0, 1.0, 0.0]);
+    let (_, waiting) = tokio::join!(users.existing(MISSING..MISSING + 5), meanwhile);
+    assert_eq!(waiting, [1.0, 5.0, 0.0, 0.0, 0.0]);
+    let [available, waiting, wait, learned, failures] = exported();
+    assert_eq!([available, waiting, wait.round(), learned, failures], [1.0, 0.0, 1.0, 1.0, 0.0]);
 
     // Five more wait for `max_wait`, which is 2 s.
     users.existing(HANGS - 4..=HANGS).await;
-    assert_eq!(exported(), [0.0, 0.0, 1.5, 2.0, 10.0, 1.0, 1.0]);
+    seconds(1).await;
+    let [available, waiting, wait, learned, failures] = exported();
+    assert_eq!([available, waiting, learned, failures], [0.0, 0.0, 1.0, 1.0]);
+    assert_eq!((wait * 10.0).round(), 15.0);
 }
 
 #[tokio::test(start_paused = true)]
@@ -114,6 +131,63 @@ async fn a_hundred_thousand_unknown_paths_add_no_series_and_stay_within_the_cap(
     assert!((CAP / 2..=CAP).contains(&bytes), "{bytes}");
     assert!(!exporter.render().contains("/unknown"));
     assert_eq!(urls.report().missing.top.len(), 10);
+}
+
+#[tokio::test(start_paused = true)]
+async fn those_of_the_limit_follow_a_flood_and_name_no_caller_or_route() {
+    let exporter = &*EXPORTER;
+    let users = Keyspace::builder("limited").misses_per_second(10).start().unwrap();
+    let exported = || {
+        users.export_metrics();
+        series(exporter, "limited")
+    };
+    let (before, flood) = (exported(), flood(&site(&users, Duration::from_millis(10)), 500));
+    assert_eq!([before["miss_guard_limit_armed"], before["miss_guard_limit_waiting"]], [0.0; 2]);
+
+    tokio::time::sleep(Duration::from_millis(4050)).await;
+    let (during, limit) = (exported(), users.report().limit);
+    assert!(limit.waiting > 400, "{limit:?}");
+    for (name, expected) in [
+        ("armed", 1),
+        ("waiting", limit.waiting),
+        ("places", limit.places),
+        ("places_taken", limit.places_taken),
+        ("refused_total", 0),
+    ] {
+        assert_eq!(during[&format!("miss_guard_limit_{name}")], expected as f64, "{name}");
+    }
+
+    let refused = refusals(flood).await as f64;
+    let (after, report) = (exported(), users.report());
+    assert!(refused > 400.0);
+    assert_eq!(after["miss_guard_limit_refused_total"], refused);
+    assert_eq!(after[r#"miss_guard_calls_total{outcome="refused"}"#], refused);
+    assert_eq!(after[r#"miss_guard_wait_seconds_count{on="limit"}"#], report.limit.waited as f64);
+
+    let (callers, routes) = (report.missing.callers, report.missing.routes);
+    assert_eq!((&*callers[0].name, &*routes[0].name), (FLOODER, "/users/{id}"));
+    assert!(after.keys().eq(before.keys()));
+    assert!(!exporter.render().contains(FLOODER) && !exporter.render().contains("/users"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn waits_are_a_cumulative_histogram() {
+    let (exporter, users) = (&*EXPORTER, Keyspace::builder("waiting").start().unwrap());
+    for (millis, waiters) in [(20, 3), (700, 2)] {
+        let app = site(&users, Duration::from_millis(millis));
+        let ask = |_| crate::site::ask(&app, &format!("GET /users/{}", MISSING + millis), FLOODER);
+        futures::future::join_all((0..=waiters).map(ask)).await;
+        users.export_metrics();
+    }
+    let series = series(exporter, "waiting");
+    let waits = |name, more| {
+        series[&format!("miss_guard_wait_seconds_{name}{{on=\"equal_request\"{more}}}")]
+    };
+    for (end, expected) in [("0.01", 0.0), ("0.025", 3.0), ("0.25", 3.0), ("1", 5.0), ("+Inf", 5.0)]
+    {
+        assert_eq!(waits("bucket", format!(",le=\"{end}\"")), expected, "{end}");
+    }
+    assert_eq!([waits("count", String::new()), waits("sum", String::new())], [5.0, 1.46]);
 }
 
 /// Holds an export up at its first counter, until it is told to go on or a moment has passed.

@@ -11,18 +11,20 @@ use crate::support::Logs;
 #[tokio::test(start_paused = true)]
 async fn it_serialises_with_stable_names() {
     let mut users = Users::protected(users().filter(exact_filter().mode(Mode::Off)));
-    users.repeat(MISSING, 100).await;
+    users.repeat(MISSING, 1).await;
+    users.keyspace.set_mode(Mode::Shadow);
+    users.repeat(MISSING, 99).await;
     seconds(2).await;
 
     let report = serde_json::to_value(users.report()).unwrap();
     let counts = json!({
-        "calls": 100, "rejected": 0, "negative_hits": 99, "coalesced": 0, "cache_hits": 0,
-        "storage_hits": 0, "empty_hits": 1, "errors": 0, "cancelled": 0, "other": 0,
-        "hit_rate": 0.0, "cache_hit_rate": 0.0, "empty_hit_ratio": 0.01, "absorbed_share": 0.99,
+        "calls": 100, "rejected": 0, "negative_hits": 98, "coalesced": 0, "cache_hits": 0,
+        "storage_hits": 0, "empty_hits": 2, "refused": 0, "errors": 0, "cancelled": 0, "other": 0,
+        "hit_rate": 0.0, "cache_hit_rate": 0.0, "empty_hit_ratio": 0.02, "absorbed_share": 0.98,
     });
     let missing = json!({
         "lookups": 100, "distinct": 1, "repeat_share": 0.99,
-        "top": [{ "key": "1000000", "lookups": 100 }],
+        "top": [{ "key": "1000000", "lookups": 100 }], "callers": [], "routes": [],
         "advice": { "remedy": "nothing_needed" },
     });
     for (place, expected) in [
@@ -32,9 +34,11 @@ async fn it_serialises_with_stable_names() {
         ("/alarm", json!("absorbing")),
         ("/missing", missing),
         ("/negative_cache/stored", json!(1)),
-        ("/filter/mode", json!("off")),
+        ("/mode", json!("shadow")),
+        ("/limit/refused", json!(0)),
+        ("/filter/mode", json!("shadow")),
         ("/filter/rejecting", json!(false)),
-        ("/filter/passed", json!({ "off": 100 })),
+        ("/filter/passed", json!({ "off": 1 })),
         ("/feed", json!(null)),
     ] {
         assert_eq!(report.pointer(place), Some(&expected), "{place}");

@@ -124,5 +124,5 @@ async fn the_filter_tells_only_callers_that_an_interceptor_has_marked() {
     assert_eq!(client.code(MISSING).await, Code::Unauthenticated);
     let report = users.report();
     assert_eq!((report.total.rejected, report.total.other), (1, 1));
-    assert_eq!(report.filter.unwrap().passed[&PassReason::Undisclosed], 1);
+    assert_eq!(report.filter.unwrap().passed.get(&PassReason::Undisclosed), None, "nothing missed");
 }

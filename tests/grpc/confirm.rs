@@ -25,9 +25,12 @@ async fn missing_ids_stay_off_the_handler_and_a_record_that_nobody_announced_is_
     let directory = table.get_or_init(|| Directory::new(&users));
     let client = Client::of(directory.serve(by_id()));
 
-    let codes = join_all((100..150).map(|id| client.code(id))).await;
-    assert_eq!((codes, directory.lookups()), (vec![Code::NotFound; 50], 0));
-    assert_eq!(users.report().confirm.unwrap().keys, 50);
+    let codes = join_all((100..300).map(|id| client.code(id))).await;
+    assert_eq!(codes, [Code::NotFound; 200]);
+    let report = users.report();
+    let checks = report.filter.unwrap().checked;
+    assert_eq!((directory.lookups() as u64, report.total.rejected), (checks, 200 - checks));
+    assert!(checks < 200);
 
     directory.insert(100);
     directory.insert(101);

@@ -7,7 +7,7 @@ use http::{Method, Request};
 use tonic::body::Body;
 use tonic::{Code, Status};
 use tower::{Layer, ServiceExt, service_fn};
-use tower_miss_guard::Outcome::{EmptyHit, Other, Rejected};
+use tower_miss_guard::Outcome::{EmptyHit, Rejected};
 use tower_miss_guard::{PassReason, grpc};
 
 use crate::backend::*;
@@ -147,7 +147,7 @@ async fn a_message_sent_without_post_is_counted_and_a_preflight_is_no_lookup() {
     *put.method_mut() = Method::PUT;
     assert_eq!(service.outcome(put).await, EmptyHit);
     let preflight = Request::options(GET_USER).body(Body::empty()).unwrap();
-    assert_eq!((service.outcome(preflight).await, unreadable(&users)), (Other, 1));
+    assert_eq!((service.outcome(preflight).await, unreadable(&users)), (EmptyHit, 1));
 }
 
 #[tokio::test(start_paused = true)]

@@ -85,7 +85,9 @@ async fn a_stalled_404_is_sent_on_after_a_second_and_not_stored() {
 #[tokio::test]
 async fn an_endless_404_is_read_no_further_than_the_cap_or_the_time_limit() {
     for (frame, reason) in [("x", NotStored::TooLarge), ("", NotStored::Incomplete)] {
-        let site = answering(404, move || streamed(stream::repeat_with(move || data(frame))));
+        let endless = move || streamed(stream::repeat_with(move || data(frame)));
+        let site =
+            Site::with(by_url().max_body_bytes(100), move |_| reply_with(404, &[], endless()));
         assert!(!body_of(&site).await.is_end_stream());
         assert_eq!(site.not_stored(reason), 1);
     }

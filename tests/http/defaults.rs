@@ -124,16 +124,38 @@ async fn a_themed_404_page_of_100_kb_is_stored() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_410_from_a_cdn_is_stored_for_what_is_left_of_its_lifetime_up_to_a_minute() {
+async fn a_410_from_a_cdn_is_stored_for_no_longer_than_is_left_of_its_lifetime() {
     for (age, stored_for) in [("945", 53), ("1780", 19)] {
         let site = site(move |_| async move {
             reply_with(410, &[("cache-control", "max-age=1800"), ("age", age)], text(""))
         });
+        // An old dead link would be remembered for a minute.
+        site.ask("GET /a").await;
+        pass(3600).await;
         site.ask("GET /a").await;
         pass(stored_for).await;
         assert!(site.ask("GET /a").await.is_replayed(), "{age}");
         pass(7).await;
         assert!(!site.ask("GET /a").await.is_replayed(), "{age}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_asset_whose_404_was_to_be_kept_for_a_year_shows_within_a_second() {
+    let lifetimes = [
+        ("cache-control", "public, max-age=31536000, immutable"),
+        ("cache-control", "s-maxage=31536000"),
+        ("expires", "Fri, 01 Jan 2100 00:00:00 GMT"),
+    ];
+    for lifetime in lifetimes {
+        let is_deployed = AtomicBool::new(false);
+        let site = site(move |_| {
+            let status = if is_deployed.swap(true, SeqCst) { 200 } else { 404 };
+            std::future::ready(reply_with(status, &[lifetime], text("")))
+        });
+        assert!(site.remembers("GET /app.js").await);
+        pass(1).await;
+        assert_eq!(site.ask("GET /app.js").await.status, 200, "{lifetime:?}");
     }
 }
 

@@ -80,11 +80,15 @@ async fn only_the_audience_is_told_by_the_filter_and_others_get_their_401() {
     struct SignedIn;
 
     let lookup = by_user_id().existence_known_to::<SignedIn>();
-    let site = Site::over(filtered([7]), lookup, |_| ready(reply(401)));
+    let site = Site::over(filtered([7]), lookup, |request| {
+        ready(reply(if request.uri() == "/users/9" { 404 } else { 401 }))
+    });
     let mut signed_in = request("GET /users/8", &[]);
     signed_in.extensions_mut().insert(SignedIn);
     assert!(site.send(signed_in).await.is_rejected());
     assert_eq!(site.ask("GET /users/8").await.status, 401);
+    // Only a miss that reached storage needs the advice.
+    assert_eq!(site.ask("GET /users/9").await.status, 404);
     assert_eq!(site.keyspace.report().filter.unwrap().passed[&PassReason::Undisclosed], 1);
 }
 
@@ -103,5 +107,39 @@ async fn the_filters_404_may_not_be_stored_downstream_unless_the_users_answer_sa
         let answer = site.ask("GET /users/8").await;
         assert!(answer.is_rejected());
         assert_eq!(Vec::from_iter(answer.headers.get_all("cache-control")), [expected]);
+    }
+}
+
+#[tokio::test]
+async fn a_write_whose_record_must_exist_still_announces_its_location() {
+    for lookup in [by_url(), by_url().narrow_writes()] {
+        let lookup = lookup.existence_is_public().must_exist_for([Method::POST]);
+        let site = Site::over(filtered([UrlPath::new("/posts")]), lookup, |_| {
+            ready(reply_with(201, &[("location", "/posts/1")], text("")))
+        });
+        assert!(site.ask("GET /posts/1").await.is_rejected());
+        assert_eq!(site.ask("POST /posts").await.status, 201);
+        assert!(!site.ask("GET /posts/1").await.is_rejected());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_write_whose_record_must_exist_still_empties_the_drop_in() {
+    let site =
+        Site::with(by_url().existence_is_public().must_exist_for([Method::POST]), |request| {
+            reply(if request.method() == Method::POST { 201 } else { 404 })
+        });
+    assert!(site.remembers("GET /comments/1").await);
+    site.ask("POST /posts/1/comments").await;
+    assert!(!site.ask("GET /comments/1").await.is_replayed());
+}
+
+#[tokio::test]
+async fn a_get_with_a_body_is_rejected_like_any_other_and_never_replayed() {
+    let site = Site::over(filtered([7]), by_user_id().existence_is_public(), |_| ready(reply(404)));
+    let with_body = |line| request(line, &[]).map(|_| "x".to_owned());
+    assert!(site.send(with_body("GET /users/8")).await.is_rejected());
+    for _ in 0..2 {
+        assert!(!site.send(with_body("GET /users/7")).await.is_replayed());
     }
 }

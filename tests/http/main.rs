@@ -12,6 +12,7 @@ mod coalescing;
 mod defaults;
 mod filters;
 mod freshness;
+mod private;
 mod proxy;
 mod storing;
 mod warnings;

@@ -108,7 +108,7 @@ async fn a_waiter_gives_a_stuck_leader_up_at_the_wait_limit() {
 
         assert_eq!(timed(find.finds(1)).await, (true, limit));
         assert_eq!(timed(find.finds(1)).await, (true, secs(0)));
-        assert_eq!(users.report().negative_cache.passed, [(PassReason::WaitTimedOut, 1)].into());
+        assert_eq!(users.report().negative_cache.passed, [(PassReason::StorageSlow, 1)].into());
     }
 }
 
@@ -116,7 +116,7 @@ async fn a_waiter_gives_a_stuck_leader_up_at_the_wait_limit() {
 async fn lookups_beyond_the_table_of_flights_pass_through_and_dropped_ones_free_their_places() {
     const PLACES: u64 = 65_536;
     let (users, store, find) = slow_store();
-    let turned_away = || users.report().negative_cache.passed[&PassReason::TooManyInFlight];
+    let turned_away = || users.report().negative_cache.passed[&PassReason::StorageSlow];
 
     let mut flights: Vec<_> = (0..PLACES + 100).map(|id| find.answer(id).boxed()).collect();
     assert!(flights.iter_mut().all(|flight| flight.now_or_never().is_none()));

@@ -1,17 +1,23 @@
 //! Readiness, permits and errors, over tower's own middleware.
 
 use std::fmt::Debug;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::task::{Context, Poll};
 
 use futures::FutureExt;
 use tokio::time::timeout;
+use tower::balance::p2c::Balance;
 use tower::buffer::Buffer;
+use tower::discover::ServiceList;
 use tower::limit::{ConcurrencyLimit, RateLimitLayer};
+use tower::load::Constant;
 use tower::load_shed::LoadShed;
 use tower::load_shed::error::Overloaded;
 use tower::{Layer, Service, ServiceExt};
 use tower_miss_guard::{HitRateLayer, Keyspace, plain};
 
-use crate::store::{Fault, Store, filter_of, ms, secs, timed, users};
+use crate::store::{Down, Fault, Store, filter_of, ms, secs, timed, users};
 
 const EXISTS: u64 = 1;
 /// In the filter and not in storage, so the negative cache answers.
@@ -134,5 +140,49 @@ async fn a_call_that_is_dropped_unpolled_leaves_nothing_to_wait_for() {
         tower_miss_guard::NegativeCacheLayer::new(&users, plain::option()).layer(store.clone());
     drop(find.ready().await.unwrap().call(DELETED));
     assert_eq!(timed(ask(&mut find, DELETED)).await, (None, secs(0)));
-    assert_eq!(store.queries(), 1);
+    assert_eq!(store.queries(), 2);
+}
+
+/// Fails to become ready while its flag is set.
+#[derive(Clone)]
+struct Breakable(Store, Arc<AtomicBool>);
+
+impl Service<u64> for Breakable {
+    type Response = Option<u64>;
+    type Error = Down;
+    type Future = <Store as Service<u64>>::Future;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Down>> {
+        Poll::Ready(if self.1.load(SeqCst) { Err(Down) } else { Ok(()) })
+    }
+
+    fn call(&mut self, id: u64) -> Self::Future {
+        self.0.call(id)
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_balancer_drops_a_guarded_service_that_has_failed_for_good() {
+    let (users, store) = guarded_users();
+    let layer = users.protect(plain::option());
+    // The broken one has the lower load, so it is chosen for as long as it is there.
+    let endpoints = [(true, 0), (false, 1)].map(|(is_broken, load)| {
+        Constant::new(layer.layer(Breakable(store.clone(), Arc::new(is_broken.into()))), load)
+    });
+    let mut balancer = Balance::new(ServiceList::new(endpoints));
+    let mut failures = 0;
+    for _ in 0..50 {
+        failures += u32::from(balancer.ready().await.unwrap().call(EXISTS).await.is_err());
+    }
+    assert_eq!((failures, balancer.len(), store.queries()), (1, 1, 49));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_guard_is_ready_again_once_its_inner_service_is() {
+    let ((users, store), is_broken) = (guarded_users(), Arc::new(AtomicBool::new(true)));
+    let find = users.protect(plain::option()).layer(Breakable(store, is_broken.clone()));
+    assert_eq!(find.clone().oneshot(EXISTS).await, Err(Down));
+    assert!(find.clone().ready_oneshot().await.is_err());
+    is_broken.store(false, SeqCst);
+    assert_eq!(find.oneshot(EXISTS).await, Ok(Some(EXISTS)));
 }

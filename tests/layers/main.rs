@@ -14,6 +14,8 @@ mod lifecycle;
 mod lifetime;
 mod lookups;
 mod model;
+mod modes;
 mod orders;
+mod own_lookup;
 mod settings;
 mod writes;

@@ -69,15 +69,15 @@ async fn the_negative_cache_alone_coalesces() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn the_filters_mode_leaves_the_negative_cache_at_work() {
-    for mode in [Mode::Shadow, Mode::Off] {
+async fn shadow_mode_leaves_the_negative_cache_at_work_and_off_does_not() {
+    for (mode, counts) in [(Mode::Shadow, (1, 0, 2)), (Mode::Off, (3, 0, 0))] {
         let (users, store, find) = layered(&[HitRate, Filter, Cache]);
         users.set_mode(mode);
         for _ in 0..3 {
             assert!(!find.finds(3).await);
         }
         let total = users.report().total;
-        assert_eq!((store.queries(), total.rejected, total.negative_hits), (1, 0, 2), "{mode}");
+        assert_eq!((store.queries(), total.rejected, total.negative_hits), counts, "{mode}");
     }
 }
 

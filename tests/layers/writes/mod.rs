@@ -5,10 +5,12 @@ mod protocol;
 use tokio::time::{sleep, timeout};
 use tower::limit::ConcurrencyLimit;
 use tower::{Layer, ServiceExt, service_fn};
-use tower_miss_guard::{BloomGuardLayer, HitRateLayer, Keyspace, NegativeCacheLayer, PassReason};
+use tower_miss_guard::{
+    BloomGuardLayer, HitRateLayer, Keyspace, Mode, NegativeCacheLayer, PassReason,
+};
 
 use self::protocol::Command::{
-    self, Arriving, Delete, Garbled, Get, Import, Ping, Put, PutAndTimeOut,
+    self, Arriving, Delete, Garbled, Get, GetPrivate, Import, Ping, Put, PutAndTimeOut,
 };
 use self::protocol::{COMMANDS, COMMIT_TIME, Commands, Reply, Server, server};
 use crate::store::{Down, Store, filter_of, ms, secs, users};
@@ -51,7 +53,7 @@ async fn a_write_is_announced_even_if_it_answers_that_the_key_was_absent() {
         assert_eq!(send(&client, Put(id)).await, Reply::Nil);
         assert_eq!(send(&client, Get(id)).await, Reply::Value(id));
     }
-    assert_eq!(users.report().total.other, 2);
+    assert_eq!(users.report().total.empty_hits, 3, "one read and both writes");
 }
 
 #[tokio::test(start_paused = true)]
@@ -157,4 +159,31 @@ async fn a_command_that_is_still_arriving_is_handled_once_it_can_be_read() {
     }
     let total = users.report().total;
     assert_eq!((total.calls, total.storage_hits), (1, 1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_mode_off_replays_nothing_and_still_announces_writes() {
+    let (users, store, client) = protected();
+    assert_eq!(send(&client, Get(DELETED)).await, Reply::Nil);
+    users.set_mode(Mode::Off);
+    for id in [DELETED, NEVER_EXISTED].repeat(2) {
+        assert_eq!(send(&client, Get(id)).await, Reply::Nil);
+    }
+    assert_eq!((store.queries(), users.report().total.empty_hits), (5, 5));
+
+    for id in [DELETED, NEVER_EXISTED] {
+        send(&client, Put(id)).await;
+    }
+    users.set_mode(Mode::Enforce);
+    for id in [DELETED, NEVER_EXISTED] {
+        assert_eq!(send(&client, Get(id)).await, Reply::Value(id));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_owners_undisclosed_read_changes_nothing_for_a_stranger() {
+    let (_, store, client) = protected();
+    let get = |is_owner| send(&client, GetPrivate { id: 1, is_owner });
+    assert_eq!([get(false).await, get(true).await], [Reply::Nil, Reply::Value(1)]);
+    assert_eq!((get(false).await, store.queries()), (Reply::Nil, 2));
 }

@@ -9,7 +9,9 @@ use tokio::time::sleep;
 use tower::util::BoxCloneService;
 use tower::{ServiceExt, service_fn};
 use tower_miss_guard::NotStored;
-use tower_miss_guard::lookup::{Captured, EncodedKey, Intent, Keyed, Lookup, Variant, Verdict};
+use tower_miss_guard::lookup::{
+    Captured, EncodedKey, Intent, Keyed, Lookup, Replays, Variant, Verdict,
+};
 
 use crate::store::{Down, Store, ms};
 
@@ -18,6 +20,11 @@ pub const COMMIT_TIME: Duration = ms(100);
 #[derive(Clone, Debug)]
 pub enum Command {
     Get(u64),
+    /// Answers anyone but the owner with `Nil`.
+    GetPrivate {
+        id: u64,
+        is_owner: bool,
+    },
     /// Answers with the old value, so with `Nil` for a new key.
     Put(u64),
     /// Fails at once, and commits all the same.
@@ -59,6 +66,9 @@ fn serve(store: Store, command: Command) -> BoxFuture<'static, Result<Reply, Dow
     };
     match command {
         Command::Get(id) => get(id).boxed(),
+        Command::GetPrivate { id, is_owner } => {
+            get(id).map_ok(move |row| if is_owner { row } else { Reply::Nil }).boxed()
+        }
         Command::Put(id) => {
             futures::future::join(get(id), commit(vec![id])).map(|(old, _)| old).boxed()
         }
@@ -90,6 +100,7 @@ impl<const QUESTION: u8> Keyed for Commands<QUESTION> {
 fn intent(command: &mut Command, cx: &mut Context<'_>) -> Poll<Intent<u64>> {
     Poll::Ready(match command {
         Command::Get(id) => Intent::Read(EncodedKey::new(id)),
+        Command::GetPrivate { id, .. } => Intent::UndisclosedRead(EncodedKey::new(id)),
         Command::Put(id) | Command::PutAndTimeOut(id) => Intent::Write(EncodedKey::new(id)),
         Command::Import(id) => Intent::WriteAnywhere(EncodedKey::new(id)),
         Command::Delete(id) => Intent::Delete(EncodedKey::new(id)),
@@ -106,7 +117,6 @@ fn intent(command: &mut Command, cx: &mut Context<'_>) -> Poll<Intent<u64>> {
 
 impl<const QUESTION: u8, E> Lookup<Command, Reply, E> for Commands<QUESTION> {
     type Response = Reply;
-    type Absence = ();
     type State = ();
 
     fn poll_intent(
@@ -118,19 +128,40 @@ impl<const QUESTION: u8, E> Lookup<Command, Reply, E> for Commands<QUESTION> {
         intent(command, cx)
     }
 
-    fn variant(&self, _: &(), _: &mut Command, _: &mut Variant) {}
-
     fn forward(reply: Reply) -> Reply {
         reply
     }
 
-    fn poll_verdict(&self, answer: &mut Result<Reply, E>, _: &mut Context<'_>) -> Poll<Verdict> {
+    fn poll_verdict(
+        &self,
+        _: &(),
+        answer: &mut Result<Reply, E>,
+        _: &mut Context<'_>,
+    ) -> Poll<Verdict> {
         Poll::Ready(match answer {
             Ok(Reply::Value(_)) => Verdict::Found,
             Ok(Reply::Nil) => Verdict::Absent,
             Ok(Reply::Done) => Verdict::Other,
             Err(_) => Verdict::Error,
         })
+    }
+
+    fn reject(&self, _: &mut (), _: &mut Command) -> Option<Result<Reply, E>> {
+        Some(Ok(Reply::Nil))
+    }
+
+    fn replays(&self) -> Option<&impl Replays<Command, Result<Reply, E>, ()>> {
+        Some(self)
+    }
+}
+
+impl<const QUESTION: u8, E> Replays<Command, Result<Reply, E>, ()> for Commands<QUESTION> {
+    type Absence = ();
+
+    fn variant(&self, _: &(), command: &mut Command, variant: &mut Variant) {
+        if let Command::GetPrivate { is_owner, .. } = command {
+            variant.field(&[u8::from(*is_owner)]);
+        }
     }
 
     fn poll_capture(
@@ -143,10 +174,6 @@ impl<const QUESTION: u8, E> Lookup<Command, Reply, E> for Commands<QUESTION> {
     }
 
     fn replay(&self, _: &(), _: &Command, _: Duration) -> Option<Result<Reply, E>> {
-        Some(Ok(Reply::Nil))
-    }
-
-    fn reject(&self, _: &(), _: &mut Command) -> Option<Result<Reply, E>> {
         Some(Ok(Reply::Nil))
     }
 }
