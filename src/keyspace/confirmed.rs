@@ -48,6 +48,10 @@ impl ConfirmedRead {
         Poll::Ready(match presence {
             Presence::Unsure(reason) => self.unsure(state, request, call, reason),
             Presence::Exists => {
+                // It goes on as a known key, so the limit would hear only of those that are missing.
+                if request.filter_lacks != Some(false) {
+                    state.limit.note_unknown_key(false, call.now);
+                }
                 (self.exists, request.looks_missing) = (true, false);
                 learn(state, confirm, request);
                 None

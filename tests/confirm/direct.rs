@@ -119,7 +119,7 @@ async fn a_list_waits_for_a_slow_query_since_no_limit_would_hold_it_back() {
 
 #[tokio::test(start_paused = true)]
 async fn lists_that_overlap_are_paced_and_one_callers_lists_are_not() {
-    for (callers, most_queries) in [(64, 101), (1, 1000)] {
+    for (callers, most_queries) in [(64, 100), (1, 1000)] {
         let table = Table::with([1_u64]);
         let users = table.filtered().users;
         table.lock().query_time = ms(1);

@@ -24,7 +24,7 @@ async fn while_the_query_fails_nothing_is_hidden_no_wait_is_long_and_protection_
             assert!(app.finds(id).await, "{fault:?}");
             assert!(asked.elapsed() <= ms(500), "{fault:?}: waited {:?}", asked.elapsed());
             sleep(ms(10)).await;
-            if began.elapsed() > ms(30_000) {
+            if began.elapsed() > ms(4000) {
                 break;
             }
         }

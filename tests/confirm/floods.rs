@@ -38,6 +38,21 @@ async fn with_no_usable_filter_a_flood_is_screened_and_a_calm_is_not() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn with_no_filter_a_few_misses_among_many_finds_do_not_prolong_a_flood() {
+    let table = Table::with(1..=10_000_u64);
+    let app = table.serve(table.confirmed());
+    assert!(app.finds(1).await);
+    app.flood(50, 20_000..20_500).await;
+    assert!(app.users.report().limit.armed);
+    for first in (0..2400).step_by(20) {
+        let ids = (first..first + 20).map(|id| if id % 10 == 0 { id + 30_000 } else { id });
+        assert_eq!(app.flood(20, ids).await, 18);
+        sleep(ms(100)).await;
+    }
+    assert!(!app.users.report().limit.armed);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_flood_of_keys_that_were_deleted_since_the_scan_goes_to_the_query() {
     let table = Table::with(1..=10_000_u64);
     let app = table.filtered();

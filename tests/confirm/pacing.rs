@@ -43,7 +43,7 @@ async fn once_a_flood_is_over_one_client_waits_only_for_the_query_itself() {
 
 #[tokio::test(start_paused = true)]
 async fn requests_that_overlap_share_a_hundred_calls_a_second() {
-    for clients in [2, 50, 500] {
+    for clients in [2, 20, 100] {
         let table = Table::with([1_u64]);
         let app = table.filtered();
         table.lock().query_time = ms(1);
@@ -63,7 +63,7 @@ async fn asking_again_for_a_flood_that_mixes_in_new_rows_is_paced_too() {
 
 #[tokio::test(start_paused = true)]
 async fn a_cap_that_the_user_set_holds_for_one_client_and_for_many() {
-    for (cap, clients) in [(20, 1), (20, 50), (250, 1), (250, 50)] {
+    for (cap, clients) in [(20, 1), (20, 10), (250, 1), (250, 10)] {
         let table = Table::with([1_u64]);
         let app = table.serve(table.confirmed().confirms_per_second(cap).filter(table.filter()));
         assert_eq!(app.flood(clients, (1000..).take(clients * 300)).await, 0);

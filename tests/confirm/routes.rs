@@ -58,6 +58,17 @@ async fn a_stranger_gets_the_same_answer_after_the_same_work_for_a_private_id_an
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_deleted_id_that_many_callers_ask_for_is_looked_up_once_and_by_the_checks() {
+    let table = Table::with([1_u64, 7]);
+    let users = table.checked().users;
+    let guard = users.path("id").existence_is_public();
+    let site = Site(Router::new().route("/users/{id}", guard.guard(show(&table))));
+    table.lock().rows.remove(&7);
+    join_all((0..250).map(|caller| site.get(caller, 7))).await;
+    assert_eq!((table.lookups(), users.report().total.negative_hits), (11, 239));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_get_with_a_body_is_rejected_like_any_other() {
     let table = Table::with([1_u64]);
     let users = table.checked().users;

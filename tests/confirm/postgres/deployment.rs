@@ -16,7 +16,9 @@ use sqlx::{Decode, Encode, PgPool, Type, query, query_scalar};
 use tower::ServiceExt;
 use tower_miss_guard::axum::path_param;
 use tower_miss_guard::report::ConfirmHealth;
-use tower_miss_guard::{DecodeKey, Filter, KeySink, Keyspace, KeyspaceBuilder, NewKeys, Outcome};
+use tower_miss_guard::{
+    DecodeKey, Filter, KeySink, Keyspace, KeyspaceBuilder, NewKeys, Outcome, PassReason,
+};
 
 use crate::servers::Postgres;
 use crate::support::client::{Answer, Fields, request};
@@ -142,7 +144,9 @@ impl Table {
             confirmed().filter(self.filter(url).check_one_in(0)),
             confirmed(),
         ];
-        let fleet = Fleet(keyspaces.map(|keyspace| self.serve(url, keyspace).guarded()));
+        // On a busy machine the limit may refuse a request, and a 503 says nothing of its row.
+        let serve = |keyspace: KeyspaceBuilder<K>| self.serve(url, keyspace.without_miss_limit());
+        let fleet = Fleet(keyspaces.map(serve).map(Instance::guarded));
         for instance in &fleet.0 {
             instance.keyspace.ready().await;
             // With no scan, only the handler can name a key that proves the query.
@@ -196,6 +200,12 @@ impl<K: Column> Instance<K> {
     /// The keys that reached the handler since this was last called.
     pub fn take_lookups(&self) -> Vec<K> {
         std::mem::take(&mut self.lookups.lock().unwrap())
+    }
+
+    /// How many requests were checks, or went round a query that a busy machine had slowed.
+    pub fn let_through(&self) -> u64 {
+        let health = self.health();
+        health.checked + health.passed.get(&PassReason::StorageSlow).unwrap_or(&0)
     }
 
     pub fn health(&self) -> ConfirmHealth {

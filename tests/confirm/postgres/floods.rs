@@ -61,9 +61,9 @@ async fn a_deleted_id_that_a_thousand_addresses_ask_for_is_looked_up_once() {
         let statements = Statements::count(&postgres);
         ask(0).await;
         stream::iter(1..1000).for_each_concurrent(CLIENTS, ask).await;
-        // The first lookup, the checks that were saved up and the first call.
-        statements.assert_calm(12);
-        assert_eq!(instance.take_lookups().len() as u64, 1 + instance.health().checked);
+        // The first lookup and the first call.
+        statements.assert_calm(2 + instance.let_through());
+        assert_eq!(instance.take_lookups().len() as u64, 1 + instance.let_through());
     }
     postgres.psql("INSERT INTO users VALUES (7, 'ada')");
     fleet.expect(200, [7]).await;

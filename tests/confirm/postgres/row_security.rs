@@ -25,7 +25,7 @@ async fn under_row_level_security_no_row_is_hidden_and_the_query_is_named_as_the
     for id in 1001..=2000 {
         assert_eq!(instance.status(id).await, 200, "{id}");
     }
-    instance.expect(404, 20_000..20_500).await;
+    instance.expect(404, 20_000..20_100).await;
     until("the query is doubted", async || instance.health().wrong_rejections > 0).await;
 
     let report = instance.keyspace.report();

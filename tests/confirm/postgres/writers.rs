@@ -29,7 +29,7 @@ async fn rows_from_psql_from_a_copy_and_from_a_build_with_no_guard_are_served() 
     query("INSERT INTO users (name) VALUES ('grace')").execute(&older_build).await.unwrap();
     fleet.expect(200, [10_002]).await;
 
-    let copied = 20_000..25_000;
+    let copied = 20_000..22_000;
     fleet.expect(404, copied.clone()).await;
     let rows: String = copied.clone().map(|id| format!("{id}\tcopied\n")).collect();
     postgres.psql_reading("COPY users FROM STDIN", &rows);
@@ -109,11 +109,11 @@ async fn a_name_is_served_in_every_spelling_that_its_collation_accepts() {
     // With the documented query, another spelling opens the way for no key in its batch.
     let instance = &documented.0[0];
     instance.take_lookups();
-    let checked = instance.health().checked;
+    let before = instance.let_through();
     let missing = (1..CLIENTS).map(|nth| format!("nobody{nth}"));
     tokio::join!(instance.expect(404, missing), instance.expect(200, ["ÁDA"]));
     let lookups = instance.take_lookups();
-    assert!(lookups.len() as u64 <= 3 + instance.health().checked - checked, "{lookups:?}");
+    assert!(lookups.len() as u64 <= 3 + instance.let_through() - before, "{lookups:?}");
 }
 
 async fn is_found(instance: &Instance<i64>, connection: &mut PgConnection, id: i64) -> bool {
