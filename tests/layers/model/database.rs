@@ -38,6 +38,7 @@ struct Query {
 struct Confirmation {
     keys: Vec<u64>,
     has_read: bool,
+    missing: Vec<u64>,
     reply: oneshot::Sender<Result<Vec<u64>, Down>>,
 }
 
@@ -88,9 +89,15 @@ impl Tables {
             _ = query.reply.send(Ok(query.keys));
         } else {
             let rows = self.rows(Instant::now(), Duration::ZERO);
-            query.keys.retain(|key| rows.contains(key));
+            (query.keys, query.missing) = query.keys.iter().partition(|key| rows.contains(key));
             self.confirmation = Some(Confirmation { has_read: true, ..query });
         }
+    }
+
+    /// A key that a confirm query has read as missing, if it has yet to reply.
+    pub fn about_to_be_denied(&self) -> Option<u64> {
+        let query = self.confirmation.as_ref().filter(|query| !query.reply.is_closed());
+        query?.missing.iter().copied().find(|&key| key < KEYS)
     }
 
     pub fn fail_confirmation(&mut self) {
@@ -118,7 +125,8 @@ impl Database {
 
     pub async fn existing(self, keys: Vec<u64>) -> Result<Vec<u64>, Down> {
         let (reply, answer) = oneshot::channel();
-        self.tables().confirmation = Some(Confirmation { keys, has_read: false, reply });
+        self.tables().confirmation =
+            Some(Confirmation { keys, has_read: false, missing: Vec::new(), reply });
         answer.await.unwrap()
     }
 

@@ -34,6 +34,10 @@ enum Step {
     FailConfirmation,
     /// Commits, tells nobody, and begins a lookup of the key.
     CommitSilently(u64),
+    /// The same, for a key that the confirm query in flight has read as missing.
+    CommitDuringConfirmation,
+    /// Enough lookups of keys that never exist to use up the checks and arm the limit.
+    Flood,
     /// Commits, and announces at once.
     Create(u64),
     Commit(u64),
@@ -52,9 +56,11 @@ enum Step {
 fn step_with_silent_writers() -> impl Strategy<Value = Step> {
     prop_oneof![
         60 => step(),
-        24 => Just(Step::MoveConfirmation),
+        36 => Just(Step::MoveConfirmation),
         1 => Just(Step::FailConfirmation),
-        4 => (0..KEYS).prop_map(Step::CommitSilently),
+        2 => (0..KEYS).prop_map(Step::CommitSilently),
+        12 => Just(Step::CommitDuringConfirmation),
+        4 => Just(Step::Flood),
     ]
 }
 
@@ -88,7 +94,12 @@ fn no_lookup_that_begins_after_a_create_is_told_by_the_guards_that_the_key_is_mi
 
 #[test]
 fn with_a_confirm_query_no_lookup_that_begins_after_any_commit_is_told_that_the_key_is_missing() {
-    play(select(vec![Setup::Confirmed, Setup::ConfirmedWithoutFilter]), step_with_silent_writers());
+    play(Just(Setup::Confirmed), step_with_silent_writers());
+}
+
+#[test]
+fn with_a_confirm_query_and_no_filter_no_lookup_is_told_that_a_committed_key_is_missing() {
+    play(Just(Setup::ConfirmedWithoutFilter), step_with_silent_writers());
 }
 
 fn play(setups: impl Strategy<Value = Setup>, step: impl Strategy<Value = Step>) {
@@ -121,5 +132,6 @@ fn play(setups: impl Strategy<Value = Setup>, step: impl Strategy<Value = Step>)
 
     // Guards that passed everything would keep the promise too.
     let seen = seen.into_inner();
+    println!("{seen:?}");
     assert!(seen.values().all(|&count| count >= 20), "too few of some kind: {seen:?}");
 }

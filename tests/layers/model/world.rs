@@ -41,6 +41,8 @@ pub struct World {
     lookups: Vec<Lookup>,
     begun: u64,
     owed_and_found: u64,
+    /// Lookups of a new key that waited while a confirm query held the news that it was missing.
+    raced: u64,
 }
 
 impl World {
@@ -71,19 +73,15 @@ impl World {
             lookups: Vec::new(),
             begun: 0,
             owed_and_found: 0,
+            raced: 0,
         }
     }
 
     pub async fn take(&mut self, step: Step) {
         let (lookups, queries) = (self.lookups.len(), self.database.tables().open_queries());
         match step {
-            Step::Lookup(key) => {
-                self.begin(key);
-                if self.database.tables().open_queries() > queries {
-                    self.serve(queries);
-                    self.poll(lookups);
-                }
-            }
+            Step::Lookup(key) => self.look_up(key),
+            Step::Flood => (200..210).for_each(|key| self.look_up(key)),
             Step::BeginLookup(key) => self.begin(key),
             Step::PollLookup(index) if lookups > 0 => self.poll(index % lookups),
             Step::CancelLookup(index) if lookups > 0 => drop(self.lookups.remove(index % lookups)),
@@ -99,10 +97,11 @@ impl World {
                 (0..lookups).rev().for_each(|index| self.poll(index));
             }
             Step::FailConfirmation => self.database.tables().fail_confirmation(),
-            Step::CommitSilently(key) => {
-                self.database.tables().write(key, true);
-                self.promised.insert(key);
-                self.begin(key);
+            Step::CommitSilently(key) => self.commit_silently(key),
+            Step::CommitDuringConfirmation => {
+                let Some(key) = self.database.tables().about_to_be_denied() else { return };
+                self.commit_silently(key);
+                self.raced += u64::from(self.database.tables().open_queries() == queries);
             }
             Step::Create(key) => {
                 self.database.tables().write(key, true);
@@ -144,6 +143,21 @@ impl World {
             }
             _nothing_under_way => {}
         }
+    }
+
+    fn look_up(&mut self, key: u64) {
+        let (lookups, queries) = (self.lookups.len(), self.database.tables().open_queries());
+        self.begin(key);
+        if self.database.tables().open_queries() > queries {
+            self.serve(queries);
+            self.poll(lookups);
+        }
+    }
+
+    fn commit_silently(&mut self, key: u64) {
+        self.database.tables().write(key, true);
+        self.promised.insert(key);
+        self.begin(key);
     }
 
     async fn announce(&mut self, key: u64) {
@@ -204,6 +218,7 @@ impl World {
                 ("rejected", report.total.rejected),
                 ("negative hits", report.total.negative_hits),
                 ("cancelled", report.total.cancelled),
+                ("raced with a confirm query", self.raced),
                 ("learned", confirm.learned),
                 ("failed confirm queries", confirm.failures),
             ];
