@@ -12,6 +12,7 @@ use tower_miss_guard::{Filter, Keyspace, Mode, NewKeys, Source};
 
 use crate::browser::Browser;
 use crate::site::{FLOODER, Site, page_of, unguarded, url_of};
+use crate::support::feed::{Fault, MemoryFeed};
 use crate::support::{filtered, until};
 
 #[tokio::test]
@@ -178,4 +179,22 @@ async fn it_fits_a_phone_with_long_names_and_follows_the_dark_setting() {
         let bright = "getComputedStyle(document.body).backgroundColor.match(/\\d+/)[0] > 128";
         assert_eq!(browser.evaluate(bright).await, is_bright, "{scheme}");
     }
+}
+
+#[tokio::test]
+#[ignore = "needs Chromium; run scripts/test"]
+async fn only_the_guards_in_use_have_a_card_and_a_broken_feed_says_why() {
+    let feed = MemoryFeed::default();
+    let users = Keyspace::builder("users").feed(feed.clone()).start().unwrap();
+    let browser = Browser::open(&url_of(page_of(&users)).await).await;
+    browser.shows(".feed .state", "Caught up").await;
+    let cards = "[...document.querySelectorAll('.health h3')].map((h) => h.firstChild.data.trim())";
+    assert_eq!(browser.evaluate(cards).await, json!(["Miss limit", "Change feed"]));
+
+    Site::new(&users).flood(3).await;
+    browser.shows(".cache", "Answers stored").await;
+    feed.log().fault = Some(Fault::Refuses);
+    browser.shows(".feed .state", "Behind").await;
+    browser.shows(".feed .error", "refused").await;
+    assert_eq!(browser.errors().await, json!([]));
 }
