@@ -3,10 +3,26 @@
 use std::future::pending;
 
 use futures::FutureExt;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 use tower_miss_guard::{BoxError, Filter, NewKeys, PassReason};
 
 use crate::table::{Table, ms};
+
+#[tokio::test(start_paused = true)]
+async fn a_flood_at_full_speed_costs_110_statements_a_second_and_two_for_each_thousand_requests() {
+    for clients in [64, 1000] {
+        let table = Table::with(1..=1000_u64);
+        let app = table.checked();
+        table.lock().query_time = ms(1);
+        table.lock().lookup_time = ms(1);
+        let began = Instant::now();
+        assert_eq!(app.flood(clients, 10_000..30_000).await, 0);
+        let (statements, took) = (table.queries() + table.lookups(), began.elapsed());
+        let allowed = (110.0 * took.as_secs_f64()) as usize + 20_000 / 500;
+        println!("{statements} statements in {took:?}, where {allowed} are allowed");
+        assert!(statements <= allowed);
+    }
+}
 
 #[tokio::test(start_paused = true)]
 async fn with_no_usable_filter_a_flood_is_screened_and_a_calm_is_not() {

@@ -132,7 +132,8 @@ impl<K: TestKey> Table<K> {
     /// The rows as they are now, with no false positive to speak of.
     pub fn checked_filter(&self) -> Filter<K> {
         let storage = self.lock();
-        let keys: Vec<_> = storage.rows.iter().cloned().filter(storage.is_visible).collect();
+        let mut keys = storage.rows.clone();
+        keys.retain(storage.is_visible);
         Filter::bloom(Source::keys(keys), NewKeys::Confirmed).false_positive_rate(1e-9)
     }
 
