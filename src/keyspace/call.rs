@@ -26,6 +26,7 @@ pub(crate) struct Call {
     mark: Option<u64>,
     /// Whether any caller may learn that this one found the record.
     is_find_public: bool,
+    is_filter_off: bool,
     request: Option<KeyedRequest>,
     confirmed: ConfirmedRead,
     stored: StoredRead,
@@ -36,10 +37,9 @@ pub(crate) struct Call {
 impl Call {
     #[inline]
     pub(crate) fn new(state: &KeyspaceState, mut stages: Stages, caller: Option<Caller>) -> Self {
-        if state.mode() == Mode::Off {
-            if stages.filter {
-                state.counters.add(Counter::FilterPassed(PassReason::Off));
-            }
+        let is_off = state.mode() == Mode::Off;
+        let is_filter_off = is_off && stages.filter;
+        if is_off {
             stages = Stages { count: stages.count, ..Stages::NONE };
         }
         let caller = caller.map(|caller| state.limit.id_of(&caller));
@@ -48,6 +48,7 @@ impl Call {
             risk: Risk::UnknownKey,
             mark: None,
             is_find_public: true,
+            is_filter_off,
             request: None,
             confirmed: ConfirmedRead::default(),
             stored: StoredRead::default(),
@@ -74,6 +75,9 @@ impl Call {
         request: KeyedRequest,
         credentials: Credentials,
     ) {
+        if self.is_filter_off {
+            state.counters.add(Counter::FilterPassed(PassReason::Off));
+        }
         let url = self.mark;
         let credentials = match credentials {
             // The key's own mark would be shared with every caller who may be told.
@@ -303,8 +307,8 @@ impl Call {
             }
             _ => {}
         }
-        if let (Some(stored), Ending::Found | Ending::Declined) = (state.stored(), ending) {
-            self.stored.answered(stored);
+        if let Some(stored) = state.stored() {
+            self.stored.end(stored, matches!(ending, Ending::Found | Ending::Declined));
         }
         // An empty list must not make its key known.
         let says_nothing = verdict == Some(Verdict::Inconclusive) && self.risk != Risk::KnownKey;

@@ -241,10 +241,11 @@ impl StoredRead {
         }
     }
 
-    /// The inner service gave an answer that was not stored.
+    /// Lets equal requests go on, even if the call's future is kept. `is_answered` is for an answer
+    /// that cannot be stored.
     #[inline]
-    pub(super) fn answered(&mut self, stored: &Stored) {
-        if let Some(fill) = self.fill.take() {
+    pub(super) fn end(&mut self, stored: &Stored, is_answered: bool) {
+        if let Some(fill) = self.fill.take().filter(|_| is_answered) {
             fill.end_unshared(&stored.negative);
         }
     }

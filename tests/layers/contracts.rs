@@ -121,6 +121,16 @@ async fn a_finished_call_holds_no_permit_even_if_its_future_is_kept() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn no_equal_request_waits_for_a_failed_call_whose_future_is_kept() {
+    let (users, store) = guarded_users();
+    let mut find = users.protect(plain::option()).layer(store.clone());
+    store.spoil_next(Fault::Fail);
+    let mut failed = Box::pin(find.call(EXISTS));
+    assert_eq!((&mut failed).await, Err(Down));
+    assert_eq!(timed(ask(&mut find, EXISTS)).await, (Some(EXISTS), secs(0)));
+}
+
+#[tokio::test(start_paused = true)]
 async fn hit_rate_alone_is_ready_only_when_its_inner_service_is() {
     let (users, store) = guarded_users();
     let mut first =

@@ -113,7 +113,7 @@ async fn a_case_folding_key_names_one_record_in_every_spelling() {
 #[tokio::test(start_paused = true)]
 async fn a_key_over_8_kib_is_never_rejected_or_remembered() {
     let names = Keyspace::builder("names").filter(filter_of([String::new()])).start().unwrap();
-    let storage = service_fn(async |_: String| Ok::<Option<()>, Infallible>(None));
+    let storage = service_fn(|_: String| std::future::ready(Ok::<Option<()>, Infallible>(None)));
     let find = names.protect(plain::option()).layer(storage);
     let (longest, too_long) = ("x".repeat(MAX_KEY_BYTES), "x".repeat(MAX_KEY_BYTES + 1));
 

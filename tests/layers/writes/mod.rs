@@ -174,6 +174,9 @@ async fn the_mode_off_replays_nothing_and_still_announces_writes() {
     for id in [DELETED, NEVER_EXISTED] {
         send(&client, Put(id)).await;
     }
+    send(&client, Ping).await;
+    assert_eq!(users.report().filter.unwrap().passed, [(PassReason::Off, 4)].into(), "the reads");
+
     users.set_mode(Mode::Enforce);
     for id in [DELETED, NEVER_EXISTED] {
         assert_eq!(send(&client, Get(id)).await, Reply::Value(id));
