@@ -31,7 +31,7 @@ impl Arming {
         if (next - share).abs() > 1e-4 {
             self.missing_share.store(next.to_bits(), Relaxed);
         }
-        if next >= ARMS_AT && !self.is_armed(now.plus(ARMED_FOR * 99 / 100)) {
+        if is_missing && next >= ARMS_AT && !self.is_armed(now.plus(ARMED_FOR * 99 / 100)) {
             self.armed_until.store(now.plus(ARMED_FOR).0, Relaxed);
         }
     }

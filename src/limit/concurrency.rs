@@ -16,22 +16,27 @@ const CEILING: f64 = 1_048_576.0;
 const ROUND_REQUESTS: u32 = 32;
 /// A round does not wait for its slowest few.
 const ROUND_ANSWERS: u32 = 28;
+/// Enough to end a round in which latency has risen steeply twice over.
+const EARLY_ANSWERS: u32 = 8;
 const ROUND_FAILURES: u32 = 12;
+const ANSWERS_THAT_END_OUTAGE: u32 = 6;
 /// Added to each latency, so that a rise which no user would notice cuts nothing.
 const SLACK_SECONDS: f64 = 0.01;
 /// Latency "rose with the load" if it rose as at least this power of it.
 const QUEUING_EXPONENT: f64 = 0.4;
+/// A rise of latency by this factor counts as queuing, whatever the load did.
+const STEEP_RISE: f64 = 1.7;
 /// Two loads whose logarithms differ by less than this are too alike to compare.
 const SAME_LOAD: f64 = 0.25;
 const CAUTION_AFTER_CUT: Duration = Duration::from_secs(10);
 const REST_AFTER_FAILURES: Duration = Duration::from_secs(5);
-const IDLE: Duration = Duration::from_secs(10);
+const IDLE_HALF_LIFE: Duration = Duration::from_secs(2);
 
 /// A request that a round measures.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Probe {
     round: u32,
-    /// The places that were taken, its own included.
+    /// The requests that storage had in hand, with or without a place.
     load: usize,
 }
 
@@ -53,11 +58,22 @@ struct Sample {
     seconds: f64,
 }
 
+impl Round {
+    fn sample(&self, min_answers: u32) -> Option<Sample> {
+        let answers = f64::from(self.answers);
+        let sample = Sample { load: self.load / answers, seconds: self.seconds / answers };
+        (self.answers >= min_answers).then_some(sample)
+    }
+}
+
 pub(super) struct Concurrency {
     limit: f64,
     round: Round,
     previous: Option<Sample>,
     is_queuing: bool,
+    is_outage: bool,
+    answers_in_a_row: u32,
+    limit_before_failures: f64,
     last_full: Moment,
     last_half_full: Moment,
     cautious_until: Moment,
@@ -71,6 +87,9 @@ impl Concurrency {
             round: Round::default(),
             previous: None,
             is_queuing: false,
+            is_outage: false,
+            answers_in_a_row: 0,
+            limit_before_failures: START,
             last_full: Moment(0),
             last_half_full: Moment(0),
             cautious_until: Moment(0),
@@ -82,17 +101,19 @@ impl Concurrency {
         self.limit as usize
     }
 
-    /// A request takes a place, which makes `load` in all.
-    pub(super) fn admitted(&mut self, load: usize, now: Moment) -> Option<Probe> {
-        let is_full = load >= self.places();
+    /// A request takes a place, which makes `taken` in all. Storage has `load` in hand.
+    pub(super) fn admitted(&mut self, taken: usize, load: usize, now: Moment) -> Option<Probe> {
+        let is_full = taken >= self.places();
         if is_full {
             self.last_full = now;
             if !self.round.is_full {
+                // The calm just before is what the first full round is best compared with.
+                self.previous = self.round.sample(EARLY_ANSWERS / 2).or(self.previous);
                 self.next_round();
                 self.round.is_full = true;
             }
         }
-        if load * 2 > self.places() {
+        if taken * 2 > self.places() {
             self.last_half_full = now;
         }
         let is_typical = is_full || !self.round.is_full || now.since(self.last_full).as_secs() > 0;
@@ -102,9 +123,12 @@ impl Concurrency {
         })
     }
 
-    /// The request may be a long poll, so the round takes another besides.
-    pub(super) fn overdue(&mut self, probe: Probe) {
-        if probe.round == self.round.number {
+    /// The request may be a long poll. So an armed limit measures another besides, and any other
+    /// limit makes room as it does for failures.
+    pub(super) fn overdue(&mut self, probe: Probe, is_armed: bool, now: Moment) {
+        if !is_armed {
+            self.ended(probe, None, is_armed, now);
+        } else if probe.round == self.round.number {
             self.round.probes -= 1;
         }
     }
@@ -117,6 +141,11 @@ impl Concurrency {
         is_armed: bool,
         now: Moment,
     ) {
+        self.answers_in_a_row =
+            if latency.is_some() { self.answers_in_a_row.saturating_add(1) } else { 0 };
+        if self.is_outage && self.answers_in_a_row >= ANSWERS_THAT_END_OUTAGE {
+            return self.end_outage(now);
+        }
         let round = &mut self.round;
         if probe.round != round.number {
             return;
@@ -129,9 +158,14 @@ impl Concurrency {
             }
             None => round.failures += 1,
         }
+        let is_plainly_queuing =
+            round.sample(EARLY_ANSWERS).zip(self.previous).is_some_and(|(sample, previous)| {
+                round.is_full && sample.seconds > previous.seconds * STEEP_RISE.powi(2)
+            });
         if round.failures >= ROUND_FAILURES {
             self.after_failures(probe.load, is_armed, now);
-        } else if round.answers + round.failures >= ROUND_ANSWERS {
+        } else if round.answers + round.failures >= ROUND_ANSWERS || is_armed && is_plainly_queuing
+        {
             self.after_answers(is_armed, now);
         }
     }
@@ -139,6 +173,10 @@ impl Concurrency {
     fn after_failures(&mut self, load: usize, is_armed: bool, now: Moment) {
         self.previous = None;
         if is_armed {
+            if now >= self.resting_until {
+                self.limit_before_failures = self.limit;
+            }
+            self.is_outage = self.limit <= FLOOR;
             self.resting_until = now.plus(REST_AFTER_FAILURES);
             self.cut_to(self.limit.min(load as f64) / 2.0, now);
         } else {
@@ -147,11 +185,17 @@ impl Concurrency {
         }
     }
 
+    /// Storage failed even at the lowest limit, so the limit before was not to blame.
+    fn end_outage(&mut self, now: Moment) {
+        (self.is_outage, self.resting_until, self.cautious_until) = (false, now, now);
+        self.grow_to(self.limit_before_failures);
+    }
+
     fn after_answers(&mut self, is_armed: bool, now: Moment) {
-        let Round { is_full, answers, load, seconds, .. } = self.round;
-        let answers = f64::from(answers);
-        self.compare(Sample { load: load / answers, seconds: seconds / answers });
-        match (is_full, is_armed) {
+        if let Some(sample) = self.round.sample(1) {
+            self.compare(sample);
+        }
+        match (self.round.is_full, is_armed) {
             (false, false) => self.set(self.limit.max(START)),
             (false, true) => self.set(self.limit),
             (true, false) => self.grow_to(self.limit * 2.0),
@@ -170,11 +214,13 @@ impl Concurrency {
             return;
         };
         let load_change = (sample.load / previous.load).ln();
-        if self.round.is_full && load_change.abs() < SAME_LOAD {
+        let rise = sample.seconds / previous.seconds;
+        if rise > STEEP_RISE {
+            self.is_queuing = self.round.is_full;
+        } else if self.round.is_full && load_change.abs() < SAME_LOAD {
             self.previous = Some(previous);
         } else {
-            let exponent = (sample.seconds / previous.seconds).ln() / load_change;
-            self.is_queuing = self.round.is_full && exponent > QUEUING_EXPONENT;
+            self.is_queuing = self.round.is_full && rise.ln() / load_change > QUEUING_EXPONENT;
         }
     }
 
@@ -186,10 +232,12 @@ impl Concurrency {
 
     /// What a limit that is not in use has learned goes stale, so it returns to its start.
     pub(super) fn relax(&mut self, now: Moment) {
-        let idle_spans = now.since(self.last_half_full).div_duration_f64(IDLE).floor();
-        if idle_spans > 0.0 && self.limit != START {
-            (self.previous, self.last_half_full) = (None, now);
-            self.set((self.limit / idle_spans.exp2()).max(START));
+        let idle = now.since(self.last_half_full);
+        if self.limit > START && idle >= IDLE_HALF_LIFE {
+            self.last_half_full = now;
+            self.set((self.limit / idle.div_duration_f64(IDLE_HALF_LIFE).exp2()).max(START));
+        } else if self.limit < START && idle >= CAUTION_AFTER_CUT {
+            self.set(START);
         }
     }
 

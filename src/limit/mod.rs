@@ -20,7 +20,7 @@ use tokio::sync::Notify;
 
 use self::arming::Arming;
 pub(crate) use self::places::Ending;
-use self::places::{Now, Place, Places, Turn};
+use self::places::{Now, Place, Places, Running, Turn};
 pub(crate) use self::scores::CallerId;
 use self::scores::Scores;
 use crate::caller::Caller;
@@ -65,6 +65,8 @@ pub(crate) struct Ticket {
     risk: Risk,
     waiting: Option<(Turn, oneshot::Receiver<Place>)>,
     place: Option<Place>,
+    /// Set if it skipped a queue.
+    bypass: Option<Running>,
 }
 
 impl Ticket {
@@ -91,7 +93,8 @@ pub(crate) struct Limit {
     scores: Scores,
     arming: Arming,
     places: Mutex<Places>,
-    has_waiters: Notify,
+    has_queue: AtomicBool,
+    queue_began: Notify,
     clock: Clock,
     counters: Arc<Counters>,
 }
@@ -112,7 +115,8 @@ impl Limit {
             scores: Scores::new(),
             arming: Arming::default(),
             places: Mutex::new(Places::new(misses_per_second)),
-            has_waiters: Notify::new(),
+            has_queue: AtomicBool::new(false),
+            queue_began: Notify::new(),
             clock,
             counters,
         })
@@ -147,7 +151,7 @@ impl Limit {
         now: Moment,
     ) -> Ticket {
         let id = caller.unwrap_or_default();
-        let mut ticket = Ticket { caller: id, risk, waiting: None, place: None };
+        let mut ticket = Ticket { caller: id, risk, waiting: None, place: None, bypass: None };
         let rank = match risk {
             // It pays in advance, so that a caller's debt grows even while storage answers nobody.
             Risk::UnknownKey => {
@@ -162,6 +166,8 @@ impl Limit {
         };
         if let Some(rank) = rank.filter(|_| holding != Holding::Never) {
             self.take_place(&mut ticket, rank, holding, now);
+        } else if self.has_queue.load(Relaxed) {
+            ticket.bypass = Some(lock(&self.places).add_load(now));
         }
         ticket
     }
@@ -176,8 +182,8 @@ impl Limit {
             (Some(_), _) => {}
             (None, Holding::Hold) => {
                 ticket.waiting = Some(places.wait(rank, now));
-                if places.waiting() == 1 {
-                    self.has_waiters.notify_one();
+                if !self.has_queue.swap(true, Relaxed) {
+                    self.queue_began.notify_one();
                 }
             }
             (None, _) => self.counters.event(Event::LimitShadowed),
@@ -197,7 +203,9 @@ impl Limit {
         if cost != paid {
             self.scores.add(ticket.caller, cost - paid, began);
         }
-        if ticket.is_waiting() || ticket.holds_place() {
+        if let Some(bypass) = ticket.bypass {
+            lock(&self.places).remove_load(bypass);
+        } else if ticket.is_waiting() || ticket.holds_place() {
             self.give_back(ticket, ending);
         }
     }
@@ -219,14 +227,16 @@ impl Limit {
 
     /// Keeps time for the queue, while there is one.
     pub(crate) fn run(self: Arc<Self>) -> impl Future<Output = ()> {
-        let running = Running(self);
+        let timekeeper = Timekeeper(self);
         async move {
-            let Running(limit) = &running;
+            let Timekeeper(limit) = &timekeeper;
             loop {
-                limit.has_waiters.notified().await;
-                while lock(&limit.places).waiting() > 0 {
+                limit.queue_began.notified().await;
+                while limit.has_queue.load(Relaxed) {
                     tokio::time::sleep(TICK).await;
-                    lock(&limit.places).tick(limit.at(limit.clock.now()));
+                    let mut places = lock(&limit.places);
+                    places.tick(limit.at(limit.clock.now()));
+                    limit.has_queue.store(places.waiting() > 0, Relaxed);
                 }
             }
         }
@@ -234,9 +244,9 @@ impl Limit {
 }
 
 /// Once the task has stopped nothing would end a wait, so no request may begin one.
-struct Running(Arc<Limit>);
+struct Timekeeper(Arc<Limit>);
 
-impl Drop for Running {
+impl Drop for Timekeeper {
     fn drop(&mut self) {
         let mut places = lock(&self.0.places);
         self.0.is_enabled.store(false, Relaxed);

@@ -1,6 +1,6 @@
 //! The places of the limit, and the queue for them. Each method is told the time.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use futures::channel::oneshot;
@@ -15,6 +15,8 @@ const REFUSE_AFTER: Duration = Duration::from_secs(5);
 const GIVE_WAY_AFTER: Duration = Duration::from_secs(2);
 /// A place is given back after this long, so that long polls block nothing.
 const LEASE: Duration = Duration::from_secs(1);
+/// A request that runs for longer than this is taken for a long poll, and not for load.
+const LOAD_LASTS: Duration = Duration::from_secs(10);
 
 /// The time, and whether the limit is armed at that time.
 #[derive(Clone, Copy)]
@@ -36,13 +38,18 @@ pub(crate) enum Ending {
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Place {
-    number: u64,
-    since: Moment,
+    running: Running,
     probe: Option<Probe>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Turn(Rank, u64);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Running {
+    since: Moment,
+    number: u64,
+}
 
 /// Dropping it refuses the request.
 struct Waiter {
@@ -66,6 +73,8 @@ pub(super) struct Places {
     concurrency: Concurrency,
     /// By the time at which each ends.
     leases: BTreeMap<(Moment, u64), Lease>,
+    /// What storage has in hand: requests that took a place, and those that skipped a queue.
+    load: BTreeSet<Running>,
     queue: BTreeMap<Turn, Waiter>,
     allowance: Option<Allowance>,
     usual_latency: Duration,
@@ -77,6 +86,7 @@ impl Places {
         Self {
             concurrency: Concurrency::new(),
             leases: BTreeMap::new(),
+            load: BTreeSet::new(),
             queue: BTreeMap::new(),
             allowance: misses_per_second.map(|per_second| Allowance {
                 per_second,
@@ -117,14 +127,25 @@ impl Places {
         (turn, place)
     }
 
+    pub(super) fn add_load(&mut self, now: Moment) -> Running {
+        let running = Running { since: now, number: self.number() };
+        self.load.insert(running);
+        running
+    }
+
+    pub(super) fn remove_load(&mut self, running: Running) {
+        self.load.remove(&running);
+    }
+
     pub(super) fn stop_waiting(&mut self, turn: Turn) {
         self.queue.remove(&turn);
     }
 
     pub(super) fn give_back(&mut self, place: Place, ending: Ending, now: Now) {
-        let Place { number, since, probe } = place;
+        let Place { running: Running { since, number }, probe } = place;
+        self.remove_load(place.running);
         let was_held = self.leases.remove(&(since.plus(LEASE), number)).is_some();
-        let latency = now.time.since(since);
+        let latency = now.time.since(since).min(LOAD_LASTS);
         match ending {
             // Storage is still working on it.
             Ending::Abandoned if was_held => {
@@ -170,9 +191,14 @@ impl Places {
         {
             match first.remove() {
                 Lease { probe, is_abandoned: true } => self.measure(probe, None, now),
-                Lease { probe: Some(probe), .. } => self.concurrency.overdue(probe),
+                Lease { probe: Some(probe), .. } => {
+                    self.concurrency.overdue(probe, now.is_armed, now.time)
+                }
                 Lease { probe: None, .. } => {}
             }
+        }
+        while self.load.first().is_some_and(|first| now.time.since(first.since) >= LOAD_LASTS) {
+            self.load.pop_first();
         }
         while self.has_room(now.time) && self.admit_first(now.time) {}
     }
@@ -195,12 +221,13 @@ impl Places {
     }
 
     fn take(&mut self, now: Moment) -> Place {
-        let (number, probe) = (self.number(), self.concurrency.admitted(self.taken() + 1, now));
-        self.leases.insert((now.plus(LEASE), number), Lease { probe, is_abandoned: false });
+        let running = self.add_load(now);
+        let probe = self.concurrency.admitted(self.taken() + 1, self.load.len(), now);
+        self.leases.insert((now.plus(LEASE), running.number), Lease { probe, is_abandoned: false });
         if let Some(allowance) = &mut self.allowance {
             allowance.left = (allowance.left - 1.0).max(0.0);
         }
-        Place { number, since: now, probe }
+        Place { running, probe }
     }
 
     fn measure(&mut self, probe: Option<Probe>, latency: Option<Duration>, now: Now) {
