@@ -1,4 +1,5 @@
-//! A reverse proxy that shields a weak HTTP API from repeated requests for what it does not have.
+//! A reverse proxy that shields a weak HTTP API from requests for what it does not have. It
+//! remembers 404s, and its miss limit serves callers who mostly miss last.
 //!
 //! ```sh
 //! cargo run --example hyper_proxy -- --upstream http://127.0.0.1:3000
@@ -21,15 +22,16 @@ use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
 use tokio::net::TcpListener;
+use tower::limit::ConcurrencyLimitLayer;
 use tower::timeout::error::Elapsed;
 use tower::{BoxError, Service, ServiceBuilder, ServiceExt};
-use tower_miss_guard::Keyspace;
 use tower_miss_guard::http::by_url;
+use tower_miss_guard::{Keyspace, Mode};
 
-/// The most requests with no body that wait for the upstream at once, and the most with one.
-const UPSTREAM_CONCURRENCY: usize = 64;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(60);
+const X_FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
+const X_REAL_IP: HeaderName = HeaderName::from_static("x-real-ip");
 
 /// RFC 9110 sections 7.6.1 and 11.7.
 const HOP_BY_HOP: [&str; 9] = [
@@ -44,7 +46,7 @@ const HOP_BY_HOP: [&str; 9] = [
     "upgrade",
 ];
 
-/// A reverse proxy for HTTP/1.1 and h2c that remembers the upstream's 404s and 410s.
+/// A reverse proxy for HTTP/1.1 and h2c that keeps requests for missing URLs from crowding out others.
 #[derive(Parser)]
 struct Args {
     /// The address to listen on
@@ -62,6 +64,15 @@ struct Args {
     /// Make a write forget only its own URL, Location and Content-Location, not every URL
     #[arg(long)]
     narrow_writes: bool,
+    /// The most misses a second to pass on, for an upstream with a quota or a bill
+    #[arg(long, value_name = "N")]
+    misses_per_second: Option<f64>,
+    /// enforce; shadow, which holds no request back; or off, which replays no 404 either
+    #[arg(long, default_value_t)]
+    mode: Mode,
+    /// The most requests of any kind that wait for the upstream at once
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
+    concurrency_limit: Option<u16>,
 }
 
 fn parse_upstream(url: &str) -> Result<Authority, BoxError> {
@@ -83,11 +94,18 @@ async fn main() -> ExitCode {
 }
 
 async fn run(args: Args) -> Result<Infallible, BoxError> {
-    let urls = match args.ttl {
-        Some(ttl) => Keyspace::urls().negative_ttl(Duration::from_secs(ttl)).start()?,
-        None => Keyspace::urls().start()?,
-    };
-    let mut lookup = if args.narrow_writes { by_url().narrow_writes() } else { by_url() };
+    let mut urls = Keyspace::urls().mode(args.mode);
+    if let Some(ttl) = args.ttl {
+        urls = urls.negative_ttl(Duration::from_secs(ttl));
+    }
+    if let Some(rate) = args.misses_per_second {
+        urls = urls.misses_per_second(rate);
+    }
+    // The upstream learns a peer's address only from a header, so it is headers that split 404s.
+    let mut lookup = by_url().ignore_extension::<SocketAddr>();
+    if args.narrow_writes {
+        lookup = lookup.narrow_writes();
+    }
     for name in args.ignore_header {
         lookup = lookup.ignore_header(name);
     }
@@ -95,24 +113,13 @@ async fn run(args: Args) -> Result<Infallible, BoxError> {
     let mut connector = HttpConnector::new();
     connector.set_nodelay(true);
     connector.set_connect_timeout(Some(CONNECT_TIMEOUT));
-    let client = Client::builder(TokioExecutor::new()).build(connector);
-    // A client can send a body as slowly as it likes, so uploads have a limit of their own.
-    let [reads, uploads] = [client.clone(), client].map(|client| {
-        ServiceBuilder::new()
-            .concurrency_limit(UPSTREAM_CONCURRENCY)
-            .timeout(ANSWER_TIMEOUT)
-            .service(client)
-    });
-    // The limits are beneath the guards, so a remembered 404 never queues behind a slow upstream.
-    let shielded = ServiceBuilder::new().layer(urls.protect(lookup)).service_fn(
-        move |request: Request<Incoming>| {
-            let limited = if request.body().is_end_stream() { &reads } else { &uploads };
-            limited.clone().oneshot(request)
-        },
-    );
-    let service = hyper::service::service_fn(move |request| {
-        proxy(request, args.upstream.clone(), shielded.clone())
-    });
+    let shielded = ServiceBuilder::new()
+        .layer(urls.start()?.protect(lookup))
+        // Beneath the guard, which would take the last entry for the caller behind a private peer.
+        .map_request(with_peer_as_last_hop)
+        .option_layer(args.concurrency_limit.map(|limit| ConcurrencyLimitLayer::new(limit.into())))
+        .timeout(ANSWER_TIMEOUT)
+        .service(Client::builder(TokioExecutor::new()).build(connector));
 
     let listener = TcpListener::bind(args.listen)
         .await
@@ -121,8 +128,8 @@ async fn run(args: Args) -> Result<Infallible, BoxError> {
     let mut server = auto::Builder::new(TokioExecutor::new());
     server.http1().timer(TokioTimer::new());
     loop {
-        let stream = match listener.accept().await {
-            Ok((stream, _)) => stream,
+        let (stream, peer) = match listener.accept().await {
+            Ok(accepted) => accepted,
             // Out of file descriptors, most likely, until some connections close.
             Err(error) => {
                 tracing::warn!(%error, "cannot accept a connection");
@@ -130,7 +137,11 @@ async fn run(args: Args) -> Result<Infallible, BoxError> {
                 continue;
             }
         };
-        let (server, service) = (server.clone(), service.clone());
+        let (server, upstream, shielded) =
+            (server.clone(), args.upstream.clone(), shielded.clone());
+        let service = hyper::service::service_fn(move |request| {
+            proxy(request, peer, upstream.clone(), shielded.clone())
+        });
         tokio::spawn(async move {
             stream.set_nodelay(true)?;
             server.serve_connection(TokioIo::new(stream), service).await
@@ -140,11 +151,12 @@ async fn run(args: Args) -> Result<Infallible, BoxError> {
 
 async fn proxy<B>(
     request: Request<Incoming>,
+    peer: SocketAddr,
     upstream: Authority,
     shielded: impl Service<Request<Incoming>, Response = Response<B>, Error = BoxError>,
 ) -> Result<Response<Either<B, Full<Bytes>>>, Infallible> {
     // Rewriting comes first, so that an entry is stored under the very request that was answered.
-    let Ok(request) = for_upstream(request, upstream) else {
+    let Ok(request) = for_upstream(request, peer, upstream) else {
         return Ok(own_answer(StatusCode::BAD_REQUEST));
     };
     Ok(match shielded.oneshot(request).await {
@@ -170,6 +182,7 @@ fn own_answer<B>(status: StatusCode) -> Response<Either<B, Full<Bytes>>> {
 /// The same request as HTTP/1.1, addressed to the upstream, with the client's own `Host`.
 fn for_upstream(
     request: Request<Incoming>,
+    peer: SocketAddr,
     upstream: Authority,
 ) -> Result<Request<Incoming>, BoxError> {
     let (mut head, body) = request.into_parts();
@@ -194,10 +207,27 @@ fn for_upstream(
     if !body.is_end_stream() && body.size_hint().exact().is_none() {
         head.headers.insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
     }
+    // Anyone can write these two, so the upstream gets them only with the peer's address as well.
+    if head.headers.contains_key(X_FORWARDED_FOR) || head.headers.contains_key(X_REAL_IP) {
+        head.headers.insert(X_REAL_IP, peer.ip().to_canonical().to_string().try_into()?);
+    }
+    // The miss limit tells callers apart by this.
+    head.extensions.insert(peer);
     head.uri =
         Uri::builder().scheme(Scheme::HTTP).authority(upstream).path_and_query(target).build()?;
     head.version = Version::HTTP_11;
     Ok(Request::from_parts(head, body))
+}
+
+/// The upstream may trust the last entry of `X-Forwarded-For`, so a client must not write that one.
+fn with_peer_as_last_hop(mut request: Request<Incoming>) -> Request<Incoming> {
+    let headers = request.headers_mut();
+    if let Some(peer) = headers.get(X_REAL_IP) {
+        let hops = headers.get_all(X_FORWARDED_FOR).into_iter().chain([peer]);
+        let hops = hops.map(HeaderValue::as_bytes).collect::<Vec<_>>().join(&b", "[..]);
+        headers.insert(X_FORWARDED_FOR, hops.try_into().expect("each part is a header's value"));
+    }
+    request
 }
 
 fn strip_hop_by_hop(headers: &mut HeaderMap) {

@@ -13,7 +13,7 @@ use tokio::sync::RwLock;
 use tower::{Layer, ServiceExt, service_fn};
 use tower_miss_guard::{BoxError, Filter, KeySink, Keyspace, NewKeys, plain};
 
-/// Looks up existing, deleted, unknown and new ids through the three layers.
+/// Looks up existing, deleted, unknown and new ids through `protect`.
 #[derive(Parser)]
 struct Args {}
 

@@ -1,109 +1,184 @@
 //! A flood of ids that never repeat, and beside it a trickle of reads of ids that exist.
 
 use std::io;
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
+use tokio::net::{TcpSocket, TcpStream};
 use tokio::task::JoinSet;
-use tokio::time::interval;
+use tokio::time::interval_at;
+use uuid::Uuid;
 
 /// Together they read 100 existing ids a second, and one slow answer holds up few others.
-const READERS: usize = 20;
+const READERS: u8 = 20;
 const READ_GAP: Duration = Duration::from_millis(200);
+const FLOODER: Ipv4Addr = Ipv4Addr::new(127, 1, 0, 1);
 
 static NEXT_MISSING: AtomicU64 = AtomicU64::new(1 << 32);
+
+/// The ids that exist.
+#[derive(Clone)]
+pub enum Ids {
+    UpTo(u64),
+    Sample(Arc<[Uuid]>),
+}
+
+impl Ids {
+    /// It is random, so it is seldom in the application's cache.
+    fn existing(&self) -> String {
+        match self {
+            Self::UpTo(last) => fastrand::u64(1..=*last).to_string(),
+            Self::Sample(ids) => ids[fastrand::usize(..ids.len())].to_string(),
+        }
+    }
+
+    fn missing(&self) -> String {
+        match self {
+            Self::UpTo(_) => NEXT_MISSING.fetch_add(1, Relaxed).to_string(),
+            Self::Sample(_) => Uuid::from_u128(fastrand::u128(..)).to_string(),
+        }
+    }
+}
+
+/// Where the readers connect from. The flood has one address.
+#[derive(Clone, Copy)]
+pub enum Readers {
+    AtOwnAddresses,
+    AtFloodAddress,
+}
 
 pub struct Load {
     flooders: Vec<std::net::TcpStream>,
     readers: Vec<std::net::TcpStream>,
-    users: u64,
+    ids: Ids,
+}
+
+/// A read of an existing id.
+pub struct Read {
+    pub due: Instant,
+    /// From when it was due, so that one which waited for its connection is not flattered.
+    pub latency: Duration,
+    pub is_served: bool,
 }
 
 pub struct Served {
+    /// Requests of the flood that were answered 404.
     pub missing: u64,
+    /// Those that were answered 503.
+    pub unavailable: u64,
     pub seconds: f64,
-    pub existing_p99: Duration,
+    pub reads: Vec<Read>,
+}
+
+pub fn p99<'a>(reads: impl IntoIterator<Item = &'a Read>) -> Duration {
+    let mut latencies: Vec<_> = reads.into_iter().map(|read| read.latency).collect();
+    latencies.sort_unstable();
+    latencies[latencies.len() * 99 / 100]
 }
 
 impl Load {
-    /// The ids `1..=users` exist.
-    pub fn connect(server: SocketAddr, connections: usize, users: u64) -> io::Result<Self> {
-        let open = |count| -> io::Result<_> {
-            (0..count).map(|_| std::net::TcpStream::connect(server)).collect()
-        };
-        Ok(Self { flooders: open(connections)?, readers: open(READERS)?, users })
+    pub fn connect(
+        server: SocketAddr,
+        connections: usize,
+        readers: Readers,
+        ids: Ids,
+    ) -> io::Result<Self> {
+        let readers = (1..=READERS).map(|nth| match readers {
+            Readers::AtOwnAddresses => Ipv4Addr::new(127, 2, 0, nth),
+            Readers::AtFloodAddress => FLOODER,
+        });
+        let flooders = connect(server, vec![FLOODER; connections])?;
+        Ok(Self { flooders, readers: connect(server, readers.collect())?, ids })
     }
 
     /// The readers have a thread of their own, so that they do not queue behind the flood's client.
     pub fn run(&self, time: Duration) -> io::Result<Served> {
         let began = Instant::now();
         thread::scope(|scope| {
-            let reads = scope.spawn(|| read_existing(&self.readers, self.users, began + time));
-            let missing = flood(&self.flooders, began + time)?;
+            let reads = scope.spawn(|| read_existing(&self.readers, &self.ids, began + time));
+            let (missing, unavailable) = flood(&self.flooders, &self.ids, began + time)?;
             let seconds = began.elapsed().as_secs_f64();
-            let mut latencies = reads.join().expect("the readers do not panic")?;
-            latencies.sort_unstable();
-            Ok(Served { missing, seconds, existing_p99: latencies[latencies.len() * 99 / 100] })
+            let reads = reads.join().expect("the readers do not panic")?;
+            Ok(Served { missing, unavailable, seconds, reads })
         })
     }
 }
 
-fn adopt(connection: &std::net::TcpStream) -> io::Result<TcpStream> {
-    connection.set_nonblocking(true)?;
-    TcpStream::from_std(connection.try_clone()?)
+#[tokio::main(flavor = "current_thread")]
+async fn connect(
+    server: SocketAddr,
+    sources: Vec<Ipv4Addr>,
+) -> io::Result<Vec<std::net::TcpStream>> {
+    let mut connections = Vec::new();
+    for source in sources {
+        let socket = TcpSocket::new_v4()?;
+        socket.bind((source, 0).into())?;
+        connections.push(socket.connect(server).await?.into_std()?);
+    }
+    Ok(connections)
 }
 
-async fn get(connection: &mut TcpStream, id: u64, status: &[u8]) -> io::Result<()> {
+/// Gives false for a 503. Any other answer but `status` is an error.
+async fn get(connection: &mut TcpStream, id: &str, status: &[u8]) -> io::Result<bool> {
     let request = format!("GET /users/{id} HTTP/1.1\r\nHost: bench\r\n\r\n");
     connection.write_all(request.as_bytes()).await?;
     let mut answer = [0; 512];
     let len = connection.read(&mut answer).await?;
-    if answer[9..].starts_with(status) && answer[..len].ends_with(b"}") {
-        return Ok(());
+    let is = |status, end: &[u8]| answer[9..].starts_with(status) && answer[..len].ends_with(end);
+    if is(status, b"}") || is(b"503", b"\r\n\r\n") {
+        return Ok(is(status, b"}"));
     }
     Err(io::Error::other(format!("user {id}: {:?}", String::from_utf8_lossy(&answer[..len]))))
 }
 
+/// Counts the 404s and the 503s.
 #[tokio::main(flavor = "current_thread")]
-async fn flood(connections: &[std::net::TcpStream], end: Instant) -> io::Result<u64> {
-    let (first, mut clients) = (NEXT_MISSING.load(Relaxed), JoinSet::new());
+async fn flood(
+    connections: &[std::net::TcpStream],
+    ids: &Ids,
+    end: Instant,
+) -> io::Result<(u64, u64)> {
+    let mut clients = JoinSet::new();
     for connection in connections {
-        let mut connection = adopt(connection)?;
+        let (mut connection, ids) = (TcpStream::from_std(connection.try_clone()?)?, ids.clone());
         clients.spawn(async move {
+            let (mut missing, mut unavailable) = (0, 0);
             while Instant::now() < end {
-                get(&mut connection, NEXT_MISSING.fetch_add(1, Relaxed), b"404").await?;
+                let is_answered = get(&mut connection, &ids.missing(), b"404").await?;
+                *if is_answered { &mut missing } else { &mut unavailable } += 1;
             }
-            io::Result::Ok(())
+            io::Result::Ok((missing, unavailable))
         });
     }
-    clients.join_all().await.into_iter().collect::<io::Result<()>>()?;
-    Ok(NEXT_MISSING.load(Relaxed) - first)
+    let mut counts = clients.join_all().await.into_iter();
+    counts.try_fold((0, 0), |sum, count| count.map(|count| (sum.0 + count.0, sum.1 + count.1)))
 }
 
-/// The ids are random, so nearly all miss the application's cache and are read from PostgreSQL.
 #[tokio::main(flavor = "current_thread")]
 async fn read_existing(
     connections: &[std::net::TcpStream],
-    users: u64,
+    ids: &Ids,
     end: Instant,
-) -> io::Result<Vec<Duration>> {
+) -> io::Result<Vec<Read>> {
     let mut clients = JoinSet::new();
     for (nth, connection) in (0..).zip(connections) {
-        let mut connection = adopt(connection)?;
+        let (mut connection, ids) = (TcpStream::from_std(connection.try_clone()?)?, ids.clone());
+        let first = Instant::now() + READ_GAP * nth / READERS.into();
         clients.spawn(async move {
-            tokio::time::sleep(READ_GAP * nth / READERS as u32).await;
-            let (mut ticks, mut latencies) = (interval(READ_GAP), Vec::new());
-            while ticks.tick().await.into_std() < end {
-                let asked = Instant::now();
-                get(&mut connection, fastrand::u64(1..=users), b"200").await?;
-                latencies.push(asked.elapsed());
+            let (mut ticks, mut reads) = (interval_at(first.into(), READ_GAP), Vec::new());
+            while let due = ticks.tick().await.into_std()
+                && due < end
+            {
+                let is_served = get(&mut connection, &ids.existing(), b"200").await?;
+                reads.push(Read { due, latency: due.elapsed(), is_served });
             }
-            Ok(latencies)
+            io::Result::Ok(reads)
         });
     }
-    Ok(clients.join_all().await.into_iter().collect::<io::Result<Vec<_>>>()?.concat())
+    let reads = clients.join_all().await.into_iter().collect::<io::Result<Vec<_>>>()?;
+    Ok(reads.into_iter().flatten().collect())
 }

@@ -1,7 +1,7 @@
-//! A user service on SQLite, behind all three layers.
+//! A user service on SQLite that keeps lookups of missing ids off the database.
 //!
 //! ```sh
-//! cargo run --all-features --example axum_users -- --listen 127.0.0.1:3000 --db users.db
+//! cargo run --all-features --example axum_users -- --db users.db --status 127.0.0.1:3001
 //! curl -i 127.0.0.1:3000/users/123456789
 //! curl --json '{"name":"Ada"}' 127.0.0.1:3000/users
 //! sqlite3 users.db "INSERT INTO users VALUES (123456789, 'Grace')"
@@ -9,8 +9,8 @@
 //! curl 127.0.0.1:3000/stats
 //! ```
 //!
-//! By default a confirm query finds new users, whoever wrote them. Only `--new-keys announced` needs
-//! `announcer.rs`, and Redis if there are several processes.
+//! By default `for_table` writes the queries, and finds new users whoever wrote them. Only
+//! `--new-keys announced` needs `announcer.rs`, a scan of its own, and Redis for several processes.
 
 mod announcer;
 mod repository;
@@ -65,6 +65,10 @@ struct Args {
     /// Announces new ids to the other processes through this Redis
     #[arg(long, value_name = "URL")]
     redis: Option<String>,
+    /// Serves the status page here. It shows ids and callers, so keep it private
+    #[cfg(feature = "status")]
+    #[arg(long, value_name = "ADDR")]
+    status: Option<SocketAddr>,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -103,25 +107,32 @@ async fn main() -> ExitCode {
 
 async fn serve(args: Args) -> Result<(), BoxError> {
     let new_ids = args.new_ids()?;
-    let listener = TcpListener::bind(args.listen).await;
-    let listener =
-        listener.map_err(|error| format!("cannot listen on {}: {error}", args.listen))?;
+    let listener = listen(args.listen).await?;
     let repository = open_database(&args).await;
     let repository =
         repository.map_err(|error| format!("cannot use {}: {error}", args.db.display()))?;
     let metrics = PrometheusBuilder::new().install_recorder()?;
     let users = match new_ids {
-        NewIds::Confirmed => confirmed(&args, &repository)?,
+        NewIds::Confirmed => confirmed(&args, &repository).await?,
         NewIds::Announced => announced(&args, &repository)?,
     };
     let announcer = (new_ids == NewIds::Announced).then(|| Announcer::new(users.clone()));
     let app = App { users, repository, metrics, announcer };
 
     let stop = stop_signal()?.shared();
+    #[cfg(feature = "status")]
+    let status = match args.status {
+        Some(address) => Some(serve_status(address, &app.users).await?),
+        None => None,
+    };
     println!("listening on {}", listener.local_addr()?);
+    #[cfg(feature = "status")]
+    status.inspect(|address| println!("status page on http://{address}/"));
     let listener = listener.tap_io(|stream| _ = stream.set_nodelay(true));
+    // The miss limit tells callers apart by their addresses.
+    let service = app.router().into_make_service_with_connect_info::<SocketAddr>();
     let served = async {
-        axum::serve(listener, app.router()).with_graceful_shutdown(stop.clone()).await?;
+        axum::serve(listener, service).with_graceful_shutdown(stop.clone()).await?;
         if let Some(announcer) = &app.announcer {
             announcer.close().await;
         }
@@ -131,6 +142,19 @@ async fn serve(args: Args) -> Result<(), BoxError> {
         served = served => served,
         () = stop.clone().then(|()| tokio::time::sleep(GRACE)) => Err(unfinished(&args).into()),
     }
+}
+
+async fn listen(address: SocketAddr) -> Result<TcpListener, String> {
+    TcpListener::bind(address).await.map_err(|error| format!("cannot listen on {address}: {error}"))
+}
+
+#[cfg(feature = "status")]
+async fn serve_status(address: SocketAddr, users: &Keyspace<u64>) -> Result<SocketAddr, BoxError> {
+    let listener = listen(address).await?;
+    let address = listener.local_addr()?;
+    let page: axum::Router = tower_miss_guard::status::StatusPage::new().with(users).into_router();
+    tokio::spawn(axum::serve(listener, page).into_future());
+    Ok(address)
 }
 
 fn unfinished(args: &Args) -> &'static str {
@@ -157,27 +181,23 @@ async fn open_database(args: &Args) -> Result<Repository, BoxError> {
     Ok(repository)
 }
 
-fn confirmed(args: &Args, repository: &Repository) -> Result<Keyspace<u64>, ConfigError> {
-    let queried = repository.clone();
-    Keyspace::builder("users")
-        .confirm(move |ids| queried.clone().existing(ids))
-        .filter(filter(args, repository, NewKeys::Confirmed))
-        .start()
+async fn confirmed(args: &Args, repository: &Repository) -> Result<Keyspace<u64>, BoxError> {
+    let users = Keyspace::for_table(&repository.pool, "users", "id").await?;
+    Ok(users.adjust_filter(|filter| adjusted(filter, args)).start()?)
 }
 
 fn announced(args: &Args, repository: &Repository) -> Result<Keyspace<u64>, ConfigError> {
-    let mut users = Keyspace::builder("users").filter(filter(args, repository, NewKeys::Announced));
+    let scanned = repository.clone();
+    let filter = Filter::bloom(move |sink| scanned.clone().scan_ids(sink), NewKeys::Announced);
+    let mut users = Keyspace::builder("users").filter(adjusted(filter, args));
     if let Some(url) = &args.redis {
         users = users.feed(RedisFeed::new(url)?);
     }
     users.start()
 }
 
-/// It loads in the background, so the service answers from the start.
-fn filter(args: &Args, repository: &Repository, new_keys: NewKeys) -> Filter<u64> {
-    let scanned = repository.clone();
-    let filter = Filter::bloom(move |sink| scanned.clone().scan_ids(sink), new_keys)
-        .rebuild_every(Duration::from_secs(args.rebuild_secs.get()));
+fn adjusted(filter: Filter<u64>, args: &Args) -> Filter<u64> {
+    let filter = filter.rebuild_every(Duration::from_secs(args.rebuild_secs.get()));
     match &args.snapshot {
         Some(path) => filter.snapshot(path),
         None => filter,

@@ -1,4 +1,4 @@
-//! The HTTP interface, and where the guards sit in it.
+//! The HTTP interface, and where the guard sits in it.
 
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
@@ -9,13 +9,11 @@ use axum::{Json, Router};
 use metrics_exporter_prometheus::PrometheusHandle;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use tower::ServiceBuilder;
-use tower::limit::GlobalConcurrencyLimitLayer;
 use tower_miss_guard::Keyspace;
-use tower_miss_guard::axum::path_param;
+use tower_miss_guard::http::HttpLookup;
 
 use crate::announcer::Announcer;
-use crate::repository::{Error, READ_CONNECTIONS, Repository, User};
+use crate::repository::{Error, Repository, User};
 
 #[derive(Clone)]
 pub struct App {
@@ -28,18 +26,12 @@ pub struct App {
 
 impl App {
     pub fn router(&self) -> Router {
-        // Every caller may read every user, so headers and queries are no way round the guards.
-        let by_id = path_param::<u64>("/users/{id}", "id")
-            .existence_is_public()
-            .same_for_all_callers()
-            .not_found(missing);
-        // Beneath the guards, the limit delays no missing id and caps SQLite while they are unsure.
-        let guards = ServiceBuilder::new()
-            .layer(self.users.protect(by_id))
-            .layer(GlobalConcurrencyLimitLayer::new(READ_CONNECTIONS as usize));
+        let user = self.users.path("id").existence_is_public().not_found(missing);
+        // With announced ids 404s are remembered, and here none depends on a header or an address.
+        let user = user.adjust(HttpLookup::same_for_all_callers);
         Router::new()
-            // PUT comes after the layer, so that it takes no place under the limit on reads.
-            .route("/users/{id}", get(show).route_layer(guards).put(replace))
+            // PUT creates the user if need be, so it never misses.
+            .route("/users/{id}", user.guard(get(show)).put(replace))
             .route("/users", post(create))
             .route("/stats", get(stats))
             .route("/metrics", get(metrics))
@@ -62,7 +54,7 @@ struct Named {
     name: String,
 }
 
-/// The handler and the filter both answer with this, so a client cannot tell which did.
+/// The handler and the guard both answer with this, so a client cannot tell which did.
 fn missing(id: u64) -> Json<Value> {
     Json(json!({ "error": "no such user", "id": id }))
 }
@@ -95,14 +87,16 @@ async fn create(
 async fn stats(State(app): State<App>) -> Json<Value> {
     let report = app.users.report();
     let filter = report.filter.as_ref();
+    let confirm_queries = report.confirm.map(|confirm| confirm.queries);
     Json(json!({
         "filter_ready": filter.is_some_and(|filter| filter.rejecting),
         "filter_rebuilds": filter.map(|filter| filter.rebuilds),
-        "storage_queries": app.repository.queries(),
-        "confirm_queries": report.confirm.map(|confirm| confirm.queries),
+        "storage_queries": app.repository.queries() + confirm_queries.unwrap_or(0),
+        "confirm_queries": confirm_queries,
         "lookups": report.total,
         "alarm": report.alarm,
         "feed": report.feed,
+        "limit": report.limit,
     }))
 }
 
@@ -115,7 +109,7 @@ impl IntoResponse for Error {
     fn into_response(self) -> Response {
         let (status, message) = match &self {
             Self::IdOutOfRange => (StatusCode::BAD_REQUEST, self.to_string()),
-            // Never a 404: the guards would take that for an absence and remember it.
+            // Never a 404: the guard would take that for a missing user.
             Self::Database(error) => {
                 tracing::error!(%error, "a query failed");
                 (StatusCode::INTERNAL_SERVER_ERROR, "the database failed".into())

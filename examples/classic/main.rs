@@ -1,5 +1,5 @@
-//! The classic layout: Redis as the application's cache in front of PostgreSQL, and all three
-//! layers in front of both.
+//! The classic layout: Redis as the application's cache in front of PostgreSQL, and the guard in
+//! front of both.
 //!
 //! ```sh
 //! cargo run --all-features --example classic -- \
@@ -67,12 +67,14 @@ async fn serve(args: Args) -> Result<(), BoxError> {
     let cache = cache.map_err(|error| format!("cannot use --redis: {error}"))?;
     let table = Table::open(&args.postgres, args.users).await;
     let table = table.map_err(|error| format!("cannot use --postgres: {error}"))?;
-    let app = App::start(cache, table)?;
+    let app = App::start(cache, table).await?;
 
     let listener = TcpListener::bind(args.listen).await;
     let listener =
         listener.map_err(|error| format!("cannot listen on {}: {error}", args.listen))?;
     println!("listening on {}", listener.local_addr()?);
     let listener = listener.tap_io(|stream| _ = stream.set_nodelay(true));
-    Ok(axum::serve(listener, app.router()).await?)
+    // The miss limit tells callers apart by their addresses.
+    let service = app.router().into_make_service_with_connect_info::<SocketAddr>();
+    Ok(axum::serve(listener, service).await?)
 }

@@ -1,4 +1,4 @@
-//! The HTTP interface, and where the layers go.
+//! The HTTP interface, and where the guard goes.
 
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
@@ -7,16 +7,10 @@ use axum::routing::{get, post};
 use axum::{Json, Router};
 use serde::Deserialize;
 use serde_json::{Value, json};
-use tower::ServiceBuilder;
-use tower::limit::GlobalConcurrencyLimitLayer;
-use tower_miss_guard::axum::path_param;
-use tower_miss_guard::{
-    BloomGuardLayer, ConfigError, Filter, HitRateLayer, Keyspace, NegativeCacheLayer, NewKeys,
-    note_cache_hit,
-};
+use tower_miss_guard::{BoxError, Keyspace, note_cache_hit};
 
 use crate::cache::Cache;
-use crate::table::{MAX_REQUESTS, Table};
+use crate::table::Table;
 
 #[derive(Clone)]
 pub struct App {
@@ -26,30 +20,16 @@ pub struct App {
 }
 
 impl App {
-    pub fn start(cache: Cache, table: Table) -> Result<Self, ConfigError> {
-        let (queried, scanned) = (table.clone(), table.clone());
-        let users = Keyspace::builder("users")
-            .confirm(move |ids| queried.clone().existing(ids))
-            .filter(Filter::bloom(move |sink| scanned.clone().scan_ids(sink), NewKeys::Confirmed))
-            .start()?;
+    pub async fn start(cache: Cache, table: Table) -> Result<Self, BoxError> {
+        let users = Keyspace::for_table(&table.pool, "users", "id").await?.start()?;
         Ok(Self { users, cache, table })
     }
 
     pub fn router(self) -> Router {
-        let by_id = path_param::<i64>("/users/{id}", "id")
-            .existence_is_public()
-            .same_for_all_callers()
-            .not_found(missing);
-        // Beneath the guards: it caps PostgreSQL while they are unsure, and never delays them.
-        let limit = GlobalConcurrencyLimitLayer::new(MAX_REQUESTS as usize);
-        let layers = ServiceBuilder::new()
-            .layer(HitRateLayer::new(&self.users, by_id.clone()))
-            .layer(BloomGuardLayer::new(&self.users, by_id.clone()))
-            .layer(NegativeCacheLayer::new(&self.users, by_id))
-            .layer(limit.clone());
+        let user = self.users.path("id").existence_is_public().not_found(missing);
         Router::new()
-            .route("/users/{id}", get(show).route_layer(layers))
-            .route("/users", post(create).route_layer(limit))
+            .route("/users/{id}", user.guard(get(show)))
+            .route("/users", post(create))
             .route("/stats", get(stats))
             .with_state(self)
     }
@@ -63,7 +43,7 @@ fn missing(id: i64) -> Json<Value> {
     Json(json!({ "missing": id }))
 }
 
-/// A failure must never be a 404, which would be remembered.
+/// A failure must never be a 404, which says that the user is missing.
 fn unavailable(error: sqlx::Error) -> StatusCode {
     tracing::error!(%error, "a query failed");
     StatusCode::SERVICE_UNAVAILABLE
@@ -98,7 +78,7 @@ async fn create(State(app): State<App>, Json(new): Json<NewUser>) -> Result<Resp
     Ok((StatusCode::CREATED, user(id, &new.name)).into_response())
 }
 
-/// The report holds ids that clients asked for, so keep this route private.
+/// The report holds clients' addresses and the ids that they asked for, so keep this route private.
 async fn stats(State(app): State<App>) -> Json<Value> {
     let report = app.users.report();
     let filter_ready = report.filter.as_ref().is_some_and(|filter| filter.rejecting);

@@ -1,4 +1,4 @@
-//! A tonic service behind all three layers. Clients can use `users.proto`, beside this file.
+//! A tonic service behind `protect`. Clients can use `users.proto`, beside this file.
 //!
 //! ```sh
 //! cargo run --features tonic --example tonic_users -- --listen 127.0.0.1:50051 --users 100000
@@ -17,7 +17,6 @@ use tonic::codec::CompressionEncoding;
 use tonic::transport::Server;
 use tonic::transport::server::TcpIncoming;
 use tonic::{Request, Response, Status};
-use tower::limit::GlobalConcurrencyLimitLayer;
 use tower_miss_guard::{BoxError, Filter, Keyspace, NewKeys, Source, grpc};
 
 use self::proto::{
@@ -26,9 +25,7 @@ use self::proto::{
 };
 use self::store::Store;
 
-/// What storage has to bear while the guards are unsure.
-const MAX_CALLS_IN_FLIGHT: usize = 64;
-/// The guards read a message before that limit applies, so streams need one of their own.
+/// The guard reads a message before the miss limit applies, so streams need a limit of their own.
 const MAX_STREAMS_PER_CONNECTION: u32 = 256;
 /// Ends calls whose message never arrives.
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
@@ -106,8 +103,8 @@ async fn serve(args: Args) -> Result<(), BoxError> {
     Server::builder()
         .max_concurrent_streams(MAX_STREAMS_PER_CONNECTION)
         .timeout(CALL_TIMEOUT)
+        // tonic gives it the peer's address, by which the miss limit tells callers apart.
         .layer(users.protect(by_id))
-        .layer(GlobalConcurrencyLimitLayer::new(MAX_CALLS_IN_FLIGHT))
         .add_service(service)
         .serve_with_incoming(incoming.with_nodelay(Some(true)))
         .await?;

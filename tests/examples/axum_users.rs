@@ -75,10 +75,10 @@ async fn create_users_during_rebuilds(new_keys: &str) {
     let args = ["--users", "20000", "--rebuild-secs", "1", new_keys];
     let users = Users::start(&files, &args).ready().await;
     let (mut created, mut probes) = (Vec::new(), MISSING..);
-    let mut next_id = 20_001;
+    let (began, mut next_id) = (Instant::now(), 20_001);
     while users.count("filter_rebuilds").await < 5 {
         users
-            .expect(404, [next_id, next_id + 10].into_iter().chain(probes.by_ref().take(10)))
+            .expect(404, [next_id, next_id + 10].into_iter().chain(probes.by_ref().take(100)))
             .await;
         let posted = users.write(Method::POST, "/users", "Ada").await;
         assert_eq!(posted, (201, json!({ "id": next_id, "name": "Ada" })));
@@ -94,7 +94,9 @@ async fn create_users_during_rebuilds(new_keys: &str) {
     let lookups = &users.stats().await["lookups"];
     let [rejected, reached] =
         ["rejected", "empty_hits"].map(|name| lookups[name].as_u64().unwrap());
-    assert!(reached <= 5 + rejected * 3 / 1000, "{lookups}");
+    // With a confirm query, the handler answers up to 10 misses a second.
+    let checks = if new_keys == CONFIRMED { 10 * (began.elapsed().as_secs() + 2) } else { 0 };
+    assert!(reached <= 5 + checks + rejected * 3 / 1000, "{lookups}");
 }
 
 #[tokio::test]
@@ -125,8 +127,9 @@ async fn it_answers_odd_ids_and_names_as_a_plain_service_would() {
     }
 
     // SQLite reads an id above its highest as a float, which must not match that row.
-    users.expect(404, [(1 << 63) + 1, u64::MAX - 1]).await;
-    assert_eq!(users.stats().await["lookups"]["empty_hits"], 0);
+    users.expect(404, (1..=200).flat_map(|n| [(1 << 63) + n, u64::MAX - n])).await;
+    let lookups = &users.stats().await["lookups"];
+    assert!(lookups["rejected"].as_u64() > Some(200), "{lookups}");
 
     // With the highest id taken, SQLite picks one at random.
     let (_, user) = users.write(Method::POST, "/users", "Ada").await;
@@ -136,9 +139,9 @@ async fn it_answers_odd_ids_and_names_as_a_plain_service_would() {
 
 #[tokio::test]
 #[ignore = "needs cargo to build the example; run scripts/test"]
-async fn a_deleted_user_costs_one_lookup_whatever_is_added_to_the_url() {
+async fn with_announced_ids_a_deleted_user_costs_one_lookup_whatever_is_added_to_the_url() {
     let files = Files::new();
-    let users = Users::start(&files, &["--users", "10"]).ready().await;
+    let users = Users::start(&files, &["--users", "10", ANNOUNCED]).ready().await;
     files.execute("DELETE FROM users WHERE id = 5").await;
     let (_, rejected) = users.client.get("/users/55").await;
     for junk in 0..20 {
@@ -150,6 +153,44 @@ async fn a_deleted_user_costs_one_lookup_whatever_is_added_to_the_url() {
 
 #[tokio::test]
 #[ignore = "needs cargo to build the example; run scripts/test"]
+async fn storage_queries_are_the_lookups_that_reached_the_handler_and_the_confirm_calls() {
+    let files = Files::new();
+    let users = Users::start(&files, &["--users", "100"]).ready().await;
+    users.expect(200, 1..=100).await;
+    users.expect(404, MISSING..MISSING + 2000).await;
+
+    let stats = users.stats().await;
+    let [all, confirms, found, empty] =
+        ["/storage_queries", "/confirm_queries", "/lookups/storage_hits", "/lookups/empty_hits"]
+            .map(|field| stats.pointer(field).unwrap().as_u64().unwrap());
+    assert!(confirms > 0 && empty < 1000, "{stats}");
+    assert_eq!((found, all), (100, found + empty + confirms));
+}
+
+#[tokio::test]
+#[ignore = "needs cargo to build the example; run scripts/test"]
+async fn the_status_page_has_a_listener_of_its_own_and_names_the_peer_that_misses() {
+    let files = Files::new();
+    let mut command = example("axum_users");
+    command.args(["--listen=127.0.0.1:0", "--status=127.0.0.1:0", "--db", &files.path("users.db")]);
+    let process = command.stdout(Stdio::piped()).spawn().unwrap();
+    let mut server = Server { address: ([127, 0, 0, 1], 0).into(), process };
+    let mut lines = BufReader::new(server.process.stdout.as_mut().unwrap()).lines();
+    let [site, status] = ["listening on ", "status page on http://"].map(|start| {
+        let line = lines.next().unwrap().unwrap();
+        Client::new(line.strip_prefix(start).unwrap().trim_end_matches('/').parse().unwrap())
+    });
+
+    assert_eq!((status.get("/").await.0, site.get("/").await.0), (200, 404));
+    until("the report names the caller", async || {
+        assert_eq!(site.get(&format!("/users/{MISSING}")).await.0, 404);
+        status.get("/?json").await.1.contains("127.0.0.1")
+    })
+    .await;
+}
+
+#[tokio::test]
+#[ignore = "needs cargo to build the example; run scripts/test"]
 async fn metrics_are_exact_and_neither_they_nor_stats_show_keys() {
     let files = Files::new();
     let users = Users::start(&files, &["--users", "10"]).ready().await;
@@ -157,7 +198,7 @@ async fn metrics_are_exact_and_neither_they_nor_stats_show_keys() {
         users.expect(200, 1..=10).await;
         users.expect(404, [MISSING]).await;
         let (_, metrics) = users.client.get("/metrics").await;
-        let found = format!("{{keyspace=\"users\",outcome=\"storage_hit\"}} {}\n", round * 10);
+        let found = format!("{{keyspace=\"users.id\",outcome=\"storage_hit\"}} {}\n", round * 10);
         assert!(metrics.contains(&found), "{metrics}");
         assert!(!format!("{metrics}{}", users.stats().await).contains(&MISSING.to_string()));
     }
@@ -228,6 +269,7 @@ fn bad_arguments_are_refused_with_their_cause() {
     let program = example("axum_users").get_program().to_owned();
     for (listen, db, more, cause) in [
         (&*taken, &good, &[][..], "cannot listen on"),
+        (free, &good, &["--status", &taken], "cannot listen on"),
         (free, &text, &[], "not a database"),
         (free, &nowhere, &[], "no/users.db"),
         (free, &good, &["--rebuild-secs", "0"], "--rebuild-secs"),

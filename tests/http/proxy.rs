@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
+use futures::future::{join_all, select_all};
 use http::{Request, Response};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
@@ -73,7 +74,14 @@ impl Proxy {
     }
 
     async fn raw(&self, request: &str) -> String {
-        let mut stream = TcpStream::connect(self.server.address).await.unwrap();
+        self.raw_from(1, request).await
+    }
+
+    /// Sends it from the address `127.0.0.{host}`.
+    async fn raw_from(&self, host: u8, request: &str) -> String {
+        let socket = TcpSocket::new_v4().unwrap();
+        socket.bind(([127, 0, 0, host], 0).into()).unwrap();
+        let mut stream = socket.connect(self.server.address).await.unwrap();
         stream.write_all(request.as_bytes()).await.unwrap();
         let mut answer = String::new();
         stream.read_to_string(&mut answer).await.unwrap();
@@ -126,6 +134,83 @@ async fn rfc_9110_7_6_1_host_cookies_and_bodies_are_passed_on_and_hop_by_hop_fie
     assert!(tunnel.starts_with("HTTP/1.1 400"), "{tunnel}");
 }
 
+fn get(path: &str, field_lines: &str) -> String {
+    format!("GET {path} HTTP/1.1\r\nhost: site.test\r\nconnection: close\r\n{field_lines}\r\n")
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+#[ignore = "needs the example built by cargo; run scripts/test"]
+async fn a_forwarded_address_is_followed_by_the_peers_and_only_then_are_404s_kept_by_peer() {
+    let proxy = Proxy::start(&LONG_TTL).await;
+    for host in [2, 3] {
+        let answer = proxy.raw_from(host, &get("/a", "")).await;
+        assert!(answer.ends_with(r#"GET /a {"host": "site.test"} b"""#), "{answer}");
+    }
+    assert_eq!(proxy.upstream.calls.load(SeqCst), 1);
+
+    let forged =
+        "x-forwarded-for: 192.0.2.1\r\nx-real-ip: 192.0.2.1\r\nx-forwarded-for: 192.0.2.2\r\n";
+    for host in [2, 3, 2, 3] {
+        let answer = proxy.raw_from(host, &get("/a", forged)).await;
+        let hops = format!(r#""x-forwarded-for": "192.0.2.1, 192.0.2.2, 127.0.0.{host}""#);
+        let peer = format!(r#""x-real-ip": "127.0.0.{host}""#);
+        assert!(answer.contains(&hops) && answer.contains(&peer), "{answer}");
+    }
+    assert_eq!(proxy.upstream.calls.load(SeqCst), 3);
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+#[ignore = "needs the example built by cargo; run scripts/test"]
+async fn over_its_quota_a_scanner_is_refused_and_another_caller_is_not() {
+    // Callers differ by their own addresses, or by those that a proxy of the user's forwards.
+    for [scanner, other] in [
+        [(2, ""), (3, "")],
+        [(1, "x-forwarded-for: 10.0.0.2\r\n"), (1, "x-forwarded-for: 10.0.0.3\r\n")],
+    ] {
+        let proxy = Proxy::start(&["--misses-per-second=10"]).await;
+        let status = async |(host, fields), page: usize| {
+            proxy.raw_from(host, &get(&format!("/{page}"), fields)).await[9..12].to_owned()
+        };
+        for page in 0..15 {
+            assert_eq!(status(scanner, page).await, "404");
+        }
+        let scan = join_all((100..400).map(|page| status(scanner, page)));
+        let visit = async {
+            until("the scan is under way", async || proxy.upstream.calls.load(SeqCst) > 25).await;
+            status(other, 1000).await
+        };
+        let (scan, visit) = tokio::join!(scan, visit);
+        let refused = scan.iter().filter(|status| *status == "503").count();
+        assert!(refused > 100 && visit == "404", "{refused} refused, and the visit got {visit}");
+        assert_eq!(proxy.upstream.calls.load(SeqCst), 15 + scan.len() - refused + 1);
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs the example built by cargo; run scripts/test"]
+async fn with_no_flags_a_flood_of_a_stuck_upstream_is_refused_and_with_the_mode_off_it_is_not() {
+    const FLOOD: usize = 300;
+    let slow = |address, page| async move {
+        Protocol::Http1.ask(address, &format!("GET /{page}?slow")).await
+    };
+    let proxy = Proxy::start(&[]).await;
+    for page in 0..20 {
+        assert!(proxy.reaches_upstream(&format!("GET /{page}"), &[]).await);
+    }
+    let flood = (0..FLOOD).map(|page| Box::pin(slow(proxy.server.address, page)));
+    let (first, ..) = select_all(flood).await;
+    assert!(first.status == 503 && first.headers.contains_key("retry-after"), "{first:?}");
+
+    let proxy = Proxy::start(&["--mode=off"]).await;
+    for page in [0; 20] {
+        assert!(proxy.reaches_upstream(&format!("GET /{page}"), &[]).await);
+    }
+    (0..FLOOD).for_each(|page| drop(tokio::spawn(slow(proxy.server.address, page))));
+    until("all reach it", async || proxy.upstream.calls.load(SeqCst) == 20 + FLOOD).await;
+}
+
 #[tokio::test]
 #[ignore = "needs the example built by cargo; run scripts/test"]
 async fn an_upstream_that_is_down_gives_502_and_nothing_is_stored() {
@@ -147,7 +232,7 @@ async fn an_upstream_that_is_down_gives_502_and_nothing_is_stored() {
 #[tokio::test]
 #[ignore = "needs the example built by cargo; run scripts/test"]
 async fn a_remembered_404_is_answered_while_the_upstream_is_at_its_limit() {
-    let proxy = Proxy::start(&LONG_TTL).await;
+    let proxy = Proxy::start(&["--ttl=3600", "--concurrency-limit=8"]).await;
     let (address, calls) = (proxy.server.address, || proxy.upstream.calls.load(SeqCst));
     proxy.reaches_upstream("GET /a", &[]).await;
     for page in 0..80 {
@@ -155,9 +240,9 @@ async fn a_remembered_404_is_answered_while_the_upstream_is_at_its_limit() {
             async move { Protocol::Http1.ask(address, &format!("GET /{page}?slow")).await },
         );
     }
-    until("the upstream is at its limit", async || calls() > 64).await;
+    until("the upstream is at its limit", async || calls() > 8).await;
     assert_eq!(Protocol::Http1.ask(address, "GET /a").await.status, 404);
-    assert_eq!(calls(), 1 + 64);
+    assert_eq!(calls(), 1 + 8);
 }
 
 #[tokio::test]
@@ -175,14 +260,14 @@ async fn stalled_uploads_block_no_read() {
             upload.write_all(start.as_bytes()).await.unwrap();
             uploads.push(upload);
         }
-        until("the uploads are at their limit", async || calls() >= 64).await;
+        until("the uploads have reached the upstream", async || calls() == 80).await;
         for protocol in PROTOCOLS {
             let line = format!("GET /{protocol:?}");
             // Less than the minute after which the proxy gives an upload up.
             let answer = timeout(Duration::from_secs(30), protocol.ask(address, &line)).await;
             assert_eq!(answer.expect("the read waits behind the uploads").status, 404);
         }
-        assert_eq!(calls(), 64 + PROTOCOLS.len());
+        assert_eq!(calls(), 80 + PROTOCOLS.len());
     }
 }
 
@@ -231,6 +316,9 @@ fn bad_arguments_are_refused_by_name() {
         (format!("--upstream http://{taken}/api"), "http://HOST"),
         (format!("--upstream http://{taken} --ttl 0"), "--ttl"),
         (format!("--upstream http://{taken} --ignore-header a:b"), "--ignore-header"),
+        (format!("--upstream http://{taken} --misses-per-second 0"), "misses_per_second"),
+        (format!("--upstream http://{taken} --concurrency-limit 0"), "--concurrency-limit"),
+        (format!("--upstream http://{taken} --mode on"), "--mode"),
         (format!("--upstream http://{taken}"), "cannot listen"),
     ];
     let program = example("hyper_proxy");

@@ -69,27 +69,28 @@ async fn a_row_inserted_with_psql_is_served_at_once_and_with_the_cache_down() {
 #[tokio::test]
 #[ignore = "needs redis-server and PostgreSQL; run scripts/test"]
 async fn a_scan_cut_by_a_database_restart_hides_nothing() {
-    // The scan gets 40,000 ids and then waits.
+    // The scan's pages wait when they come to the id 50,000.
     let schema = "
         CREATE TABLE stall AS SELECT 1;
-        CREATE TABLE people AS SELECT id::bigint, 'user' AS name FROM generate_series(60000, 1, -1) id;
+        CREATE TABLE people AS SELECT id::bigint, 'user' AS name FROM generate_series(1, 60000) id;
+        ALTER TABLE people ADD PRIMARY KEY (id);
         CREATE FUNCTION gate() RETURNS bool LANGUAGE plpgsql AS $$ BEGIN
-            WHILE current_query() = 'SELECT id FROM users' AND EXISTS (SELECT FROM stall) LOOP
+            WHILE current_query() LIKE '%string_agg%' AND EXISTS (SELECT FROM stall) LOOP
                 PERFORM pg_sleep(0.05);
             END LOOP;
             RETURN true;
         END $$;
-        CREATE VIEW users AS SELECT * FROM people WHERE id <> 20000 OR gate();";
+        CREATE VIEW users AS SELECT * FROM people WHERE id <> 50000 OR gate();";
     let mut deployment = Deployment::start(schema, "0");
     let Deployment { site, postgres, .. } = &mut deployment;
     let filter = async |field: &str| site.stats().await["report"]["filter"][field].as_u64();
     let serves_all = async || {
-        for id in [1, 2, 19_999, 20_000, 20_001, 45_000, 60_000] {
+        for id in [1, 2, 20_000, 49_999, 50_000, 50_001, 60_000] {
             assert_eq!(site.status(id).await, 200, "{id}");
         }
     };
 
-    until("the scan is under way", async || filter("scan_progress").await > Some(30_000)).await;
+    until("the scan is under way", async || filter("scan_progress").await > Some(10_000)).await;
     serves_all().await;
     postgres.restart();
     until("the scan fails", async || filter("failed_rebuilds").await > Some(0)).await;
@@ -128,9 +129,11 @@ async fn the_counts_of_hits_match_those_of_redis_and_postgres() {
     assert_eq!((count("storage_hits"), count("empty_hits")), deployment.lookups());
     assert_eq!((count("calls"), count("cache_hits") + count("storage_hits")), (497, 150));
     assert!(count("cache_hits") >= 90, "{total}");
-    // Each deleted id is looked up once, and a few others are false positives or checks.
-    assert!((10..18).contains(&count("empty_hits")), "{total}");
+    // The handler answers a few misses each second, and the confirm query the rest.
+    assert!(count("empty_hits") > 0 && count("rejected") > 100, "{total}");
     assert_eq!(count("empty_hits") + count("negative_hits") + count("rejected"), 347);
+    let callers = &site.stats().await["report"]["missing"]["callers"];
+    assert!(callers.to_string().contains("127.0.0.1"), "{callers}");
 }
 
 #[test]
