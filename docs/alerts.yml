@@ -18,6 +18,26 @@ groups:
         annotations:
           summary: "{{ $labels.keyspace }}: the guards are absorbing a flood of missing keys"
 
+      # A flooder's requests are refused first, but storage has no room left.
+      - alert: MissLimitRefusing
+        expr: increase(miss_guard_limit_refused_total[2m]) > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.keyspace }}: the miss limit is refusing requests"
+
+      # It also fires for a job that fills storage and is only slowed, never refused.
+      - alert: MissLimitWaitsLong
+        expr: |
+          rate(miss_guard_wait_seconds_sum{on="limit"}[2m])
+            / rate(miss_guard_wait_seconds_count{on="limit"}[2m]) > 0.5
+        for: 10m
+        labels:
+          severity: info
+        annotations:
+          summary: "{{ $labels.keyspace }}: requests that may miss wait long for a place"
+
       # Only some rejections are checked, so one that is caught stands for many.
       # `increase` misses a count that is already there at the first scrape. The second part finds
       # it in a new series or after failed scrapes. The third finds it after a restart, which shows
@@ -46,7 +66,7 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: "{{ $labels.keyspace }}: the filter is letting every key through"
+          summary: "{{ $labels.keyspace }}: the filter is out of use"
 
       # Retries are at most 10 minutes apart, so a single failure has left the range before `for` ends.
       - alert: FilterRebuildsFailing
@@ -63,7 +83,7 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: "{{ $labels.keyspace }}: the confirm query fails, so missing keys reach the handler"
+          summary: "{{ $labels.keyspace }}: the confirm query fails or is not trusted, so only the miss limit protects storage"
 
       # A flood alone makes requests wait about 10 ms. Raise the limit if you lower `confirms_per_second`.
       - alert: ConfirmWaitsLong

@@ -12,6 +12,22 @@ tests:
         values: 1+0x10 0+0x50
       - series: miss_guard_alarm{keyspace="lasting", state="absorbing"}
         values: 1+0x60
+      - series: miss_guard_limit_refused_total{keyspace="brief"}
+        values: 0 500 1000+0x60
+      - series: miss_guard_limit_refused_total{keyspace="lasting"}
+        values: 0+500x60
+      - series: miss_guard_wait_seconds_count{keyspace="brief", on="limit"}
+        values: 0+100x60
+      - series: miss_guard_wait_seconds_sum{keyspace="brief", on="limit"}
+        values: 0+400x5 2005+5x55
+      - series: miss_guard_wait_seconds_count{keyspace="brief", on="confirm"}
+        values: 0+100x60
+      - series: miss_guard_wait_seconds_sum{keyspace="brief", on="confirm"}
+        values: 0+100x60
+      - series: miss_guard_wait_seconds_count{keyspace="lasting", on="limit"}
+        values: 0+100x60
+      - series: miss_guard_wait_seconds_sum{keyspace="lasting", on="limit"}
+        values: 0+100x60
       - series: miss_guard_filter_ready{keyspace="brief"}
         values: 0+0x10 1+0x50
       - series: miss_guard_filter_ready{keyspace="lasting"}
@@ -37,4 +53,4 @@ tests:
         eval_time: 55m
         exp_samples:
           - labels: '{keyspace="lasting"}'
-            value: 7
+            value: 9

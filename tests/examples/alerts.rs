@@ -5,6 +5,7 @@ use std::fs;
 use std::net::TcpListener;
 use std::process::{Command, Stdio};
 
+use futures::{StreamExt, stream};
 use serde_json::{Value, json};
 
 use crate::programs::{ANNOUNCED, Files, Users, printed};
@@ -13,11 +14,11 @@ use crate::support::{Server, until};
 
 const RULES: &str = include_str!("../../docs/alerts.yml");
 const MISSING: u64 = 1 << 40;
-/// Every query of `users` then counts to two million first.
+/// Every query of `users` then counts to half a million first.
 const SLOW_VIEW: &str = "
     ALTER TABLE users RENAME TO people;
     CREATE VIEW users AS SELECT * FROM people WHERE (
-        WITH RECURSIVE counted(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM counted LIMIT 2000000)
+        WITH RECURSIVE counted(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM counted LIMIT 500000)
         SELECT max(n) FROM counted) LIMIT -1 OFFSET 0";
 
 struct Prometheus {
@@ -77,12 +78,16 @@ impl Prometheus {
         self.labels(r#"max_over_time(ALERTS{alertstate="firing"}[1h])"#, &["job", "alertname"])
             .await
     }
+
+    async fn until_fired(&self, alert: &str) {
+        until(alert, async || self.has_fired().await.contains(alert)).await;
+    }
 }
 
 #[tokio::test]
 #[ignore = "needs prometheus; run scripts/test"]
 async fn every_rule_fires_for_the_service_in_that_trouble_and_for_no_healthy_one() {
-    let files = [(); 6].map(|()| Files::new());
+    let files = [(); 7].map(|()| Files::new());
     // It accepts connections and never answers.
     let frozen_redis = TcpListener::bind("127.0.0.1:0").unwrap();
     let redis = format!("redis://{}", frozen_redis.local_addr().unwrap());
@@ -92,6 +97,7 @@ async fn every_rule_fires_for_the_service_in_that_trouble_and_for_no_healthy_one
     let unscannable = Users::start(&files[3], &["--rebuild-secs", "1"]).ready().await;
     let cut_off = Users::start(&files[4], &["--redis", &redis]);
     let slow = Users::start(&files[5], &[]).ready().await;
+    let overrun = Users::start(&files[6], &["--redis", &redis]);
     let services = [
         ("healthy", &healthy),
         ("flooded", &flooded),
@@ -99,6 +105,7 @@ async fn every_rule_fires_for_the_service_in_that_trouble_and_for_no_healthy_one
         ("unscannable", &unscannable),
         ("cut_off", &cut_off),
         ("slow", &slow),
+        ("overrun", &overrun),
     ];
     let prometheus = Prometheus::scraping(&services).await;
     let scraped = async || prometheus.labels("miss_guard_filter_ready", &["job"]).await.len();
@@ -108,12 +115,18 @@ async fn every_rule_fires_for_the_service_in_that_trouble_and_for_no_healthy_one
     healthy.expect(404, MISSING..MISSING + 20).await;
     flooded.expect(404, MISSING..MISSING + 2000).await;
     cut_off.expect(404, MISSING..MISSING + 500).await;
-    unscannable.expect(404, MISSING..MISSING + 3).await;
     files[3].execute("ALTER TABLE users RENAME TO people").await;
-    unscannable.expect(500, MISSING + 3..MISSING + 6).await;
-    files[5].execute(SLOW_VIEW).await;
-    slow.expect(404, MISSING..MISSING + 2).await;
-    files[5].execute("DROP VIEW users; ALTER TABLE people RENAME TO users").await;
+    // The handler answers a few misses each second, and only the rest go to the confirm query.
+    until("the confirm query has failed", async || {
+        unscannable.expect(500, MISSING..MISSING + 20).await;
+        unscannable.count("confirm_queries").await > 0
+    })
+    .await;
+    flood_slow_storage(&slow, &files[5], 32, prometheus.until_fired("slow ConfirmWaitsLong")).await;
+    // Its filter is not in use, so it has only the miss limit, which these misses arm.
+    overrun.expect(404, MISSING..MISSING + 20).await;
+    let refusing = prometheus.until_fired("overrun MissLimitRefusing");
+    flood_slow_storage(&overrun, &files[6], 400, refusing).await;
     files[2].execute("INSERT INTO users VALUES (777777, 'never announced')").await;
     let mut requests = 0;
     while bypassed.client.get("/users/777777").await.0 == 404 {
@@ -131,20 +144,39 @@ async fn every_rule_fires_for_the_service_in_that_trouble_and_for_no_healthy_one
         "cut_off FilterNotReady",
         "cut_off ChangeFeedBehind",
         "cut_off FilterRebuildsFailing",
+        "overrun MissLimitRefusing",
+        "overrun MissLimitWaitsLong",
     ];
     for rule in RULES.lines().filter_map(|line| line.trim().strip_prefix("- alert: ")) {
         assert!(expected.iter().any(|alert| alert.ends_with(rule)), "nothing provokes {rule}");
     }
     for alert in expected {
-        until(alert, async || prometheus.has_fired().await.contains(alert)).await;
+        prometheus.until_fired(alert).await;
     }
     let fired = prometheus.has_fired().await;
     let unexpected = |alert: &&String| !expected.contains(&alert.as_str());
     // The hidden user's lookups look like a flood, and the filter then stands down for a moment.
-    // On a busy machine the slow query may also time out.
-    let is_excused =
-        |alert: &String| alert.starts_with("bypassed") || alert == "slow ConfirmQueryUnavailable";
+    // The overrun service is cut off too. A slow query may time out, and leave its requests to the
+    // miss limit.
+    let is_excused = |alert: &String| {
+        let (job, rule) = alert.split_once(' ').unwrap();
+        match job {
+            "slow" => rule == "ConfirmQueryUnavailable" || rule.starts_with("MissLimit"),
+            "cut_off" => rule == "MissLimitWaitsLong",
+            _ => matches!(job, "bypassed" | "overrun"),
+        }
+    };
     assert!(fired.iter().filter(unexpected).all(is_excused), "{fired:?}");
+}
+
+async fn flood_slow_storage(users: &Users, files: &Files, connections: usize, end: impl Future) {
+    files.execute(SLOW_VIEW).await;
+    let ask = async |id| drop(users.client.get(&format!("/users/{id}")).await);
+    tokio::select! {
+        () = stream::iter(2 * MISSING..).for_each_concurrent(connections, ask) => {}
+        _ = end => {}
+    }
+    files.execute("DROP VIEW users; ALTER TABLE people RENAME TO users").await;
 }
 
 fn test_rules(cases: &str) {
