@@ -8,6 +8,8 @@ use std::process::{Child, Command, Stdio};
 pub fn example(name: &str) -> Command {
     let mut build = Command::new(env!("CARGO"));
     build.args(["build", "--all-features", "--message-format=json", "--example", name]);
+    // A benchmark runs an optimized example.
+    build.args((!cfg!(debug_assertions)).then_some("--release"));
     // Build scripts watch these, and would rebuild for the values that cargo gives a test.
     let set_for_tests = ["CARGO_PKG_", "CARGO_MANIFEST_"];
     for (key, _) in
