@@ -15,7 +15,7 @@ use tokio::runtime::Runtime;
 use tower_miss_guard::{Filter, Key, KeySink, Keyspace, KeyspaceBuilder, NewKeys};
 use uuid::Uuid;
 
-use self::support::{Heap, compare};
+use self::support::Heap;
 
 const MB: f64 = 1e6;
 
@@ -27,9 +27,12 @@ struct Args {
     key: KeyType,
     #[arg(default_value_t = 10_000_000, value_parser = clap::value_parser!(u64).range(1..))]
     rows: u64,
-    /// Pairs of scans, after one pair to warm up.
+    /// Pairs of scans, after one that weighs the heap.
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(1..))]
     rounds: u8,
+    /// Also time an `ALTER TABLE` during each kind of scan.
+    #[arg(long)]
+    migrate: bool,
     #[arg(long, hide = true)]
     bench: bool,
 }
@@ -137,20 +140,23 @@ fn measure<K: Key>(
     let streamed = async || Keyspace::builder("streamed").filter(streamed().expected_keys(rows));
     let ours = || runtime.block_on(scan(paged(), rows));
     let peer = || runtime.block_on(scan(streamed(), rows));
-    let paces = compare(args.rounds.into(), || ours().0, || peer().0);
+    // First, since freeing an earlier filter would be taken off the count.
     let heap = Heap::watch();
     let (_, filter_bytes) = ours();
     let peak = heap.peak();
     drop(heap);
+    let mut ratios: Vec<_> = (0..args.rounds).map(|_| ours().0 / peer().0).collect();
+    ratios.sort_by(f64::total_cmp);
     println!(
-        "{database:?}, {rows} {key:?} keys: {:.2} times the streamed scan's pace ({:.2}M keys a second \
-         against {:.2}M); peak heap {:.2} times the filter's {:.1} MB",
-        paces.ratio,
-        paces.ours / 1e6,
-        paces.peer / 1e6,
+        "{database:?}, {rows} {key:?} keys: {:.2} times the streamed scan's pace (the median of \
+         {ratios:.2?}); peak heap {:.2} times the filter's {:.1} MB",
+        ratios[ratios.len() / 2],
         peak / filter_bytes,
         filter_bytes / MB,
     );
+    if !args.migrate {
+        return;
+    }
     let (ours, peer) = runtime.block_on(async {
         let ours = migration_wait(paged().await, rows, alter("a")).await;
         (ours, migration_wait(streamed().await, rows, alter("b")).await)
