@@ -43,7 +43,7 @@ async fn inside_nested_routers_requests_pass_through_with_one_warning_for_each_l
             assert_eq!(app.clone().oneshot(request(line, &[])).await.unwrap().status(), status);
         }
     }
-    assert_eq!(logs.lines_with("enable the `axum` feature"), 3);
+    assert_eq!(logs.lines_with("enable the `axum` feature"), 6, "three apps of two routers each");
     assert_eq!(urls.report().negative_cache.passed[&PassReason::KeyUnreadable], 4);
 }
 
