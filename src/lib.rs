@@ -1,92 +1,76 @@
-//! Tower middleware that keeps requests for records that do not exist away from your database.
+//! Tower middleware against *cache penetration*: requests for keys that do not exist miss every cache,
+//! and land on your database or on someone's fragile API. It makes two promises:
 //!
-//! Such requests miss every cache, so each one costs a query. This is called *cache penetration*.
-//! Give this crate a *confirm query*, which says which of some keys exist, and it answers a flood of
-//! them with a few batched queries. Requests for records that exist go on to your handler.
+//! 1. A record that exists is never called missing.
+//! 2. Requests for missing keys never crowd out requests for records that exist.
 //!
-//! # An axum route over PostgreSQL
+//! # Guard a table
 //!
-//! This needs the `axum` feature.
+//! This needs the features `axum` and `postgres`.
 //!
 //! ```
-//! # #[cfg(feature = "axum")] mod example {
+//! # #[cfg(all(feature = "axum", feature = "postgres"))] mod example {
 //! use axum::{Router, routing::get};
-//! use futures::TryStreamExt;
-//! use sqlx::{PgPool, query_scalar};
-//! use tower_miss_guard::{ConfigError, Filter, KeySink, Keyspace, NewKeys, axum::path_param};
-//!
-//! // The confirm query: which of these ids exist?
-//! async fn existing(pool: PgPool, ids: Vec<i64>) -> sqlx::Result<Vec<i64>> {
-//!     query_scalar("SELECT id FROM users WHERE id = ANY($1)").bind(ids).fetch_all(&pool).await
-//! }
-//!
-//! // The scan: every id. It runs at the start, and then once a day.
-//! async fn scan(pool: PgPool, mut sink: KeySink<i64>) -> sqlx::Result<()> {
-//!     let mut ids = query_scalar("SELECT id FROM users").fetch(&pool);
-//!     while let Some(id) = ids.try_next().await? {
-//!         sink.push(&id).await;
-//!     }
-//!     Ok(())
-//! }
+//! use tower_miss_guard::{BoxError, Keyspace};
 //!
 //! # async fn show_user() {}
-//! fn app(pool: PgPool) -> Result<Router, ConfigError> {
-//!     let scan_pool = pool.clone();
-//!     let users = Keyspace::<i64>::builder("users")
-//!         .confirm(move |ids| existing(pool.clone(), ids))
-//!         .filter(Filter::bloom(move |sink| scan(scan_pool.clone(), sink), NewKeys::Confirmed))
-//!         .start()?;
-//!     let by_id = path_param::<i64>("/users/{id}", "id").existence_is_public();
-//!     Ok(Router::new().route("/users/{id}", get(show_user)).route_layer(users.protect(by_id)))
+//! async fn app(pool: &sqlx::PgPool) -> Result<Router, BoxError> {
+//!     let users = Keyspace::<i64>::for_table(pool, "users", "id").await?.start()?;
+//!     let user = users.path("id").existence_is_public();
+//!     Ok(Router::new().route("/users/{id}", user.guard(get(show_user))))
 //! }
 //! # }
 //! ```
 //!
-//! - The [`Keyspace`] holds what is known about one kind of record.
-//! - The [`Filter`] is a compact set of all the ids that the scan found. It is optional.
-//! - `by_id` is a *lookup*. It tells the layer where the key is in a request, and who may be told
-//!   that a key is missing. Behind a login, use
-//!   [`existence_known_to`](http::HttpLookup::existence_known_to).
+//! The [`Keyspace`] holds what is known about one kind of record. It has a [`Filter`], a compact set of
+//! all the ids, and a [confirm query](KeyspaceBuilder::confirm), which says which of some ids exist. A
+//! read ends in one of three ways:
 //!
-//! Once the scan has ended, a request whose id is in the filter goes straight to `show_user`. Any
-//! other request waits for the next call of the confirm query, which serves all the requests that
-//! are waiting. If the query finds the id, the request goes on to `show_user`. If not, the layer
-//! answers 404.
+//! ```text
+//! the key is known to exist            -> the handler
+//! the confirm query does not find it   -> "not found"
+//! anything else                        -> the miss limit -> the handler, or "try again later"
+//! ```
 //!
 //! Where there is no service to wrap, call [`Keyspace::find`] or [`Keyspace::find_many`].
 //!
-//! # The promise
+//! # Shield an API
 //!
-//! | The keyspace has | No request is told that a key is missing if it starts after | Storage sees |
-//! |---|---|---|
-//! | A [confirm query](KeyspaceBuilder::confirm) | **The record's commit, whoever wrote it** | At most 100 small queries a second from each instance, until batches are full |
-//! | Announced keys, with a [feed] if there are several instances | [`Keyspace::created`] returned `Ok` | Only the filter's false positives, and a few [checks](Filter::check_one_in) |
-//! | Neither | The remembered "not found" expired, or the filter was rebuilt | The same |
+//! With no list of keys and no query, [`http::by_url`] puts any HTTP server or client behind the
+//! [miss limit](MissLimitLayer), and replays its 404s for a short time.
 //!
-//! You *announce* a key by calling `created` after each insert. When the crate is unsure, for example
-//! while the confirm query fails, it calls your service and counts the [reason](PassReason).
+//! # When a new record is served
+//!
+//! | The keyspace has | No request is told that a key is missing if it starts after |
+//! |---|---|
+//! | A confirm query | **The record's commit, whoever wrote it** |
+//! | Announced keys, with a [feed] if there are several instances | [`Keyspace::created`] returned `Ok` |
+//! | Neither | The remembered "not found" expired, or the filter was rebuilt |
 //!
 //! # Layers
 //!
-//! [`Keyspace::protect`] does the work of these three layers. Each can also be used alone.
+//! [`Keyspace::protect`] does the work of these four layers, in this order. Each can be used alone.
 //!
 //! | Layer | What it does |
 //! |---|---|
 //! | [`HitRateLayer`] | Counts how lookups end, for [`Keyspace::report`] and its advice |
 //! | [`BloomGuardLayer`] | *Rejects* a missing key: it answers "not found" without calling your service |
-//! | [`NegativeCacheLayer`] | Remembers your service's "not found", and replays it to equal requests |
+//! | [`NegativeCacheLayer`] | Remembers your service's "not found" |
+//! | [`MissLimitLayer`] | Limits the requests that may miss, and serves callers who mostly miss last |
 //!
-//! The last two are the *guards*. Put authentication outside them, and limits beneath them:
+//! The last three are the *guards*. Put timeouts and authentication before them:
 //!
 //! ```text
-//! request -> authentication -> protect -> concurrency limit, timeout -> handler
+//! request -> timeout -> authentication -> protect -> any limits of your own -> handler
 //! ```
 //!
 //! # Lookups
 //!
+//! A *lookup* tells a layer where the key is in a request, and what "not found" looks like.
+//!
 //! | Service | Lookups | Feature |
 //! |---|---|---|
-//! | axum routes | `axum::path_param`, `axum::path_params`, `axum::query_param` | `axum` |
+//! | axum routes | `Keyspace::path` and the rest of the `axum` module | `axum` |
 //! | Any HTTP service or client | [`http::by_url`], [`http::by_request`] | `axum`, if it is an axum app |
 //! | tonic | `grpc::unary`, `grpc::metadata` | `tonic` |
 //! | Other tower services | [`plain::option`], [`plain::not_found_error`], [`plain::absent_when`] | |
@@ -94,16 +78,17 @@
 //!
 //! # Other features
 //!
-//! No feature is on by default.
-//!
 //! | Feature | Adds |
 //! |---|---|
+//! | `postgres`, `mysql`, `sqlite` | `Keyspace::for_table`, on sqlx |
+//! | `status` | `status::StatusPage`, an axum router that shows what keyspaces are doing |
 //! | `uuid` | `Uuid` as a [`Key`] |
 //! | `roaring` | `Filter::bitmap`, an exact filter for dense integer ids |
 //! | `redis` | `feed::RedisFeed`, which carries announced keys between instances |
 //! | `metrics` | Export through the `metrics` crate |
-//! | `status` | `status::StatusPage`, a live page for operators |
-//! | `serde` | `Serialize` for the [`Report`](report::Report) |
+//! | `serde` | `Serialize` for the [`Report`](report::Report), and `Deserialize` for [`Mode`] |
+//! | `snapshots`, on by default | `Filter::snapshot`, which saves a filter to a file |
+//! | `time-zones`, on by default | `Filter::rebuild_daily_at` |
 
 #![forbid(unsafe_code)]
 #![warn(missing_docs)]
