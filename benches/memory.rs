@@ -1,5 +1,5 @@
-//! Floods the three layers with distinct missing keys, and weighs the heap against the cap.
-//! First it weighs requests that wait for a confirm query.
+//! Floods `protect` with distinct missing keys, and weighs the heap against the cap.
+//! First it weighs requests that wait for a confirm query, and the miss limit with a million callers.
 
 mod support;
 
@@ -10,9 +10,11 @@ use std::time::Duration;
 use clap::Parser;
 use futures::FutureExt;
 use http::{Request, Response, StatusCode};
-use tower::{Layer, ServiceExt, service_fn};
+use tower::{Layer, Service, ServiceExt, service_fn};
 use tower_miss_guard::http::by_url;
-use tower_miss_guard::{Filter, Keyspace, NewKeys, Source, plain};
+use tower_miss_guard::{
+    BloomGuardLayer, Caller, Filter, Keyspace, MissLimitLayer, NewKeys, Source, plain,
+};
 
 use self::support::Heap;
 
@@ -58,10 +60,11 @@ async fn weigh_waiting_requests() -> Result<(), Box<dyn std::error::Error>> {
     let ids = Keyspace::<u64>::builder("ids")
         .confirm(|_| pending::<Result<_, Infallible>>())
         .max_wait(Duration::from_secs(3600))
-        .filter(Filter::bloom(Source::keys([]), NewKeys::Confirmed))
+        .filter(Filter::bloom(Source::keys([u64::MAX]), NewKeys::Confirmed).check_one_in(0))
         .start()?;
     let handler = service_fn(|_| ready(Ok::<Option<()>, Infallible>(None)));
-    let find = ids.protect(plain::option()).layer(handler);
+    // With no miss limit to go to, requests wait for as long as `max_wait`.
+    let find = BloomGuardLayer::new(&ids, plain::option()).layer(handler);
     let waiting = || ids.report().confirm.map_or(0, |confirm| confirm.waiting);
     let heap = Heap::watch();
     for round in 0..3 {
@@ -85,10 +88,35 @@ async fn weigh_waiting_requests() -> Result<(), Box<dyn std::error::Error>> {
     Ok(())
 }
 
+/// Each request is from a new caller, and storage answers none, so the queue stays full.
+async fn weigh_the_limit() -> Result<(), Box<dyn std::error::Error>> {
+    let ids = Keyspace::<u64>::builder("ids").start()?;
+    let lookup =
+        plain::option().refuse_with(|| ()).caller_from(|id: &u64| Some(Caller::secret(id)));
+    let storage = service_fn(|_| pending::<Result<Option<()>, ()>>());
+    let mut find = MissLimitLayer::new(&ids, lookup).layer(storage);
+    let (mut held, heap) = (Vec::with_capacity(20_000), Heap::watch());
+    for id in 0..1_000_000 {
+        let mut request = Box::pin(find.call(id));
+        if tokio::task::unconstrained(&mut request).now_or_never().is_none() {
+            held.push(request);
+        }
+    }
+    let futures = (held.len() * size_of_val(&*held[0])) as f64;
+    println!(
+        "a million callers, {} waiting: at most {:.1} MiB in the limit, beside {:.1} MiB in their futures",
+        ids.report().limit.waiting,
+        (heap.peak() - futures) / MIB,
+        futures / MIB,
+    );
+    Ok(())
+}
+
 #[tokio::main]
 async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let Args { keys, .. } = Args::parse();
     weigh_waiting_requests().await?;
+    weigh_the_limit().await?;
     tokio::time::sleep(Duration::from_millis(200)).await;
     {
         let heap = Heap::watch();

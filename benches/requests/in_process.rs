@@ -23,7 +23,7 @@ use crate::{BROWSER_HEADERS, DELETED, EXISTING, SPREAD, UNKNOWN, assert_answered
 const KINDS: [(&str, u64); 3] =
     [("existing key", 0), ("negative hit", DELETED), ("filter rejection", UNKNOWN)];
 
-fn call<S: Service<R>, R>(service: &mut S, request: R) {
+pub fn call<S: Service<R>, R>(service: &mut S, request: R) {
     let cx = &mut Context::from_waker(Waker::noop());
     while service.poll_ready(cx).is_pending() {}
     let mut answer = pin!(service.call(request));
@@ -50,7 +50,7 @@ pub fn plain() {
         let allocated = allocations() - before;
         assert_answered(&users, first);
         println!(
-            "plain, three layers, {kind}: {:.0} ns, {allocated} allocations in {CALLS} calls",
+            "plain, `protect`, {kind}: {:.0} ns, {allocated} allocations in {CALLS} calls",
             took * 1e9 / CALLS as f64
         );
     }

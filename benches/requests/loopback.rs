@@ -1,4 +1,4 @@
-//! One axum route with and without the three layers, over HTTP/1.1 on loopback.
+//! One axum route with and without the guard, over HTTP/1.1 on loopback.
 //!
 //! The handler does no work, which is the worst case for the layers. The two servers and the client
 //! take turns on one thread, 32 requests at a time, and the servers are compared by their CPU time.
@@ -6,7 +6,7 @@
 
 use std::convert::Infallible;
 use std::io::{ErrorKind, Read, Write};
-use std::net::TcpStream;
+use std::net::{SocketAddr, TcpStream};
 use std::time::Duration;
 
 use axum::extract::Path;
@@ -21,6 +21,7 @@ use tokio::task::yield_now;
 use tower::layer::util::Identity;
 use tower_miss_guard::Keyspace;
 use tower_miss_guard::axum::path_param;
+use tower_miss_guard::http::by_url;
 
 use crate::{BROWSER_HEADERS, DELETED, EXISTING, SPREAD, UNKNOWN, assert_answered, filter, users};
 
@@ -60,7 +61,10 @@ impl Server {
     fn start(runtime: Runtime, app: Router) -> Self {
         let listener = runtime.block_on(TcpListener::bind("127.0.0.1:0")).expect("a free port");
         let address = listener.local_addr().expect("a port");
-        runtime.spawn(axum::serve(listener, app.into_make_service()).into_future());
+        runtime.spawn(
+            axum::serve(listener, app.into_make_service_with_connect_info::<SocketAddr>())
+                .into_future(),
+        );
         let connect = |_| {
             let connection = TcpStream::connect(address).expect("the server listens");
             connection.set_nonblocking(true).expect("an open socket");
@@ -99,19 +103,19 @@ impl Server {
 struct Traffic {
     first: u64,
     status: &'static [u8],
-    /// Each URL has a query of its own, so none was found lately.
-    has_new_urls: bool,
+    /// How many ids the requests go round.
+    ids: u64,
 }
 
-const FOUND: Traffic = Traffic { first: 0, status: b"200", has_new_urls: false };
+const FOUND: Traffic = Traffic { first: 0, status: b"200", ids: SPREAD };
 
 /// For each round, the microseconds of CPU that each server took for a request.
 fn load(mut servers: [Server; 2], rounds: usize, traffic: Traffic) -> Vec<[f64; 2]> {
     let headers: String =
         BROWSER_HEADERS.iter().map(|(name, value)| format!("{name}: {value}\r\n")).collect();
     let mut requests = (0..).map(|n: u64| {
-        let query = if traffic.has_new_urls { format!("?n={n}") } else { String::new() };
-        format!("GET /users/{}{query} HTTP/1.1\r\n{headers}\r\n", traffic.first + n % SPREAD)
+        let id = traffic.first + n * 7919 % traffic.ids;
+        format!("GET /users/{id} HTTP/1.1\r\n{headers}\r\n")
     });
     let mut round = |_| {
         let mut took = [Duration::ZERO; 2];
@@ -157,7 +161,7 @@ pub fn run(only: &str, rounds: usize) {
     let rows: [(_, &dyn Fn() -> _, _); 5] = [
         ("existing key, announced", &announced, FOUND),
         ("existing key, confirmed", &confirmed, FOUND),
-        ("existing key, new URL", &confirmed, Traffic { has_new_urls: true, ..FOUND }),
+        ("existing key among 2 million", &confirmed, Traffic { ids: EXISTING, ..FOUND }),
         ("rejection", &announced, missing(UNKNOWN)),
         ("negative hit", &announced, missing(DELETED)),
     ];
@@ -174,6 +178,21 @@ pub fn run(only: &str, rounds: usize) {
             traffic,
         );
         assert_answered(&users, traffic.first);
+    }
+    for (kind, traffic) in [
+        ("drop-in, found lately", FOUND),
+        ("drop-in, among 2 million", Traffic { ids: EXISTING, ..FOUND }),
+    ] {
+        if kind.contains(only) {
+            let runtime = runtime();
+            let urls =
+                runtime.block_on(async { Keyspace::urls().start().expect("valid settings") });
+            beside_bare(
+                kind,
+                Server::start(runtime, route().layer(urls.protect(by_url()))),
+                traffic,
+            );
+        }
     }
     // What axum charges for any layer at all, and how far the method itself is off.
     for (kind, app) in

@@ -1,6 +1,7 @@
 //! What the layers cost a request, each beside its peer.
 
 mod in_process;
+mod interfaces;
 mod loopback;
 #[path = "../support/mod.rs"]
 mod support;
@@ -11,12 +12,12 @@ use clap::Parser;
 use tower_miss_guard::{Filter, Keyspace, NewKeys, Source};
 
 /// Ids below this exist.
-const EXISTING: u64 = 100_000;
+const EXISTING: u64 = 2_000_000;
 /// As many ids from here on are in the filter but deleted since, so the negative cache answers.
 const DELETED: u64 = EXISTING;
 /// Ids from here on are rejected by the filter.
 const UNKNOWN: u64 = 1_000_000_000;
-/// Requests go round this many ids.
+/// Most rows go round this many ids.
 const SPREAD: u64 = 10_000;
 
 const BROWSER_HEADERS: [(&str, &str); 12] = [
@@ -40,9 +41,9 @@ const BROWSER_HEADERS: [(&str, &str); 12] = [
 #[derive(Parser)]
 struct Args {
     /// Runs only this part.
-    #[arg(value_parser = ["plain", "http", "threads", "loopback"])]
+    #[arg(value_parser = ["plain", "http", "threads", "interfaces", "loopback"])]
     part: Option<String>,
-    /// Runs only the loopback rows whose name contains this.
+    /// Runs only the rows of `interfaces` and `loopback` whose name contains this.
     #[arg(long, default_value = "")]
     row: String,
     /// Rounds of 10,000 requests for each loopback row.
@@ -84,10 +85,11 @@ fn main() {
     let Args { part: wanted, row, rounds, .. } = Args::parse();
     let runtime = tokio::runtime::Runtime::new().expect("a runtime");
     let _context = runtime.enter();
-    let parts: [(&str, &dyn Fn()); 4] = [
+    let parts: [(&str, &dyn Fn()); 5] = [
         ("plain", &in_process::plain),
         ("http", &in_process::http),
         ("threads", &in_process::threads),
+        ("interfaces", &|| interfaces::run(&row)),
         ("loopback", &|| loopback::run(&row, rounds.into())),
     ];
     for (name, run) in parts {
