@@ -105,7 +105,7 @@ pub trait IntegerKey: Key {}
 
 /// The buffer that a [`Key`] is encoded into. Short keys need no allocation.
 #[derive(Clone, Debug, Default)]
-pub struct KeyBytes(pub(crate) SmallVec<[u8; 64]>);
+pub struct KeyBytes(pub(crate) SmallVec<[u8; 48]>);
 
 impl KeyBytes {
     /// Appends bytes.

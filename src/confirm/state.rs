@@ -69,7 +69,7 @@ impl ConfirmState {
             is_failing: AtomicBool::new(false),
             oldest_asked: AtomicU64::new(u64::MAX),
             lists: AtomicUsize::new(0),
-            missing_lately: Marks::new(1 << 16),
+            missing_lately: Marks::new(1 << 14),
             checks_paid_until: AtomicU64::new(0),
         };
         (state, taker)

@@ -148,8 +148,10 @@ impl Call {
             || request.may_be_told && is_marked(request.digest.low())
     }
 
-    pub(crate) fn is_in_flood(&self, state: &KeyspaceState) -> bool {
-        state.limit.is_armed(self.circumstances.now)
+    /// False for a known key, unless its caller had to take a place in the limit.
+    #[inline]
+    pub(crate) fn may_miss(&self) -> bool {
+        self.risk != Risk::KnownKey || self.ticket.as_ref().is_some_and(Ticket::holds_place)
     }
 
     pub(super) fn is_confirmed_to_exist(&self) -> bool {

@@ -16,7 +16,7 @@ use crate::scope::Scope;
 #[derive(Default)]
 pub(super) struct ConfirmedRead {
     /// With the outcome that the request has if its key is missing.
-    asking: Option<(Asking, Outcome, Wait)>,
+    asking: Option<Box<(Asking, Outcome, Wait)>>,
     /// The query found the key.
     pub(super) exists: bool,
     /// If the handler finds the key, the query must be asked whether it does too.
@@ -41,7 +41,7 @@ impl ConfirmedRead {
                 return Poll::Ready(self.unsure(state, request, call, reason));
             }
         }
-        let Some((asking, outcome, wait)) = &mut self.asking else { return Poll::Ready(None) };
+        let Some((asking, outcome, wait)) = self.asking.as_deref_mut() else { return Poll::Ready(None) };
         let (presence, outcome) = (ready!(asking.poll(cx)), *outcome);
         (call.now, self.asking) = (wait.end(state), None);
 
@@ -97,7 +97,7 @@ impl ConfirmedRead {
             is_alone: request.is_alone,
         };
         let asking = confirm.ask(request.key().bytes, manner, now)?;
-        self.asking = Some((asking, outcome, Wait::begin(state, WaitKind::Confirm, now)));
+        self.asking = Some(Box::new((asking, outcome, Wait::begin(state, WaitKind::Confirm, now))));
         Ok(())
     }
 

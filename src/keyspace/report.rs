@@ -32,6 +32,8 @@ pub struct Report {
     pub total: Counts,
     /// The same calls within the [sliding window](crate::KeyspaceBuilder::window), by default 60 s.
     pub window: Counts,
+    /// The length of that window.
+    pub window_seconds: f64,
     /// The state of the alarm, which is updated once a second.
     pub alarm: AlarmState,
     /// Which keys are missing, and what would help.
@@ -58,6 +60,7 @@ impl Report {
             mode: state.mode(),
             total: Counts::new(&totals),
             window: Counts::new(&window),
+            window_seconds: state.observer.window.as_secs_f64(),
             alarm: *state.observer.alarm.borrow(),
             missing: state.observer.missing_keys(state.guards(), &window),
             negative_cache: CacheHealth::of(

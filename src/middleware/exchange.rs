@@ -178,8 +178,7 @@ where
         if let Some(replays) = lookup.replays().filter(|_| self.call.would_store()) {
             replays.keep(&mut self.scratch, request);
         }
-        let may_miss = self.call.risk != Risk::KnownKey || self.call.is_in_flood(state);
-        if stages.count && may_miss && lookup.refusals().is_some() {
+        if stages.count && self.call.may_miss() && lookup.refusals().is_some() {
             self.sender = Some(Box::new(sender(&**lookup, request)));
         }
         (self.scope, self.step) = (self.call.scope(state), Step::AwaitVerdict);

@@ -23,6 +23,7 @@ pub(crate) const TICK: Duration = Duration::from_secs(1);
 
 pub(crate) struct Observer {
     pub(crate) alarm: watch::Sender<AlarmState>,
+    pub(crate) window: Duration,
     /// The totals that the `metrics` recorder has been given.
     #[cfg(feature = "metrics")]
     pub(crate) exported: Mutex<Totals>,
@@ -52,6 +53,7 @@ impl Observer {
             splits: Mutex::default(),
             unknown_extensions: Mutex::new(Names::NONE),
             wants_extensions: AtomicBool::new(true),
+            window,
             clock,
             counters,
         }
