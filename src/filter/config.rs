@@ -173,6 +173,9 @@ impl<K: Key> Filter<K> {
     /// Under [`NewKeys::Announced`], a key that a scanned filter rejects a second time is checked too.
     /// If a check finds a record, its key is added to the filter. If nobody then announces that key,
     /// the filter rejects nothing until it is rebuilt. That happens at most once in 5 minutes.
+    ///
+    /// With a confirm query, the first 10 such requests in a second are checked, and they may overlap.
+    /// The number then only says whether there are checks at all.
     pub fn check_one_in(self, rejections: u64) -> Self {
         Self { check_one_in: Some(rejections), ..self }
     }

@@ -140,7 +140,8 @@ impl<K: Key> KeyspaceBuilder<K> {
     /// The most calls of the confirm query that start in a second, not counting those with a full batch.
     ///
     /// By default the cap is 100 while requests overlap, so that a request in a flood waits about
-    /// 10 ms, and there is none for one client that waits for each answer. A cap that you set always holds.
+    /// 10 ms, and there is none for one client that waits for each answer. A cap that you set holds for that
+    /// client too.
     pub fn confirms_per_second(self, confirms_per_second: u32) -> Self {
         Self { confirms_per_second: Some(confirms_per_second), ..self }
     }

@@ -41,7 +41,9 @@ impl ConfirmedRead {
                 return Poll::Ready(self.unsure(state, request, call, reason));
             }
         }
-        let Some((asking, outcome, wait)) = self.asking.as_deref_mut() else { return Poll::Ready(None) };
+        let Some((asking, outcome, wait)) = self.asking.as_deref_mut() else {
+            return Poll::Ready(None);
+        };
         let (presence, outcome) = (ready!(asking.poll(cx)), *outcome);
         (call.now, self.asking) = (wait.end(state), None);
 

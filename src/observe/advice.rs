@@ -113,7 +113,7 @@ impl fmt::Display for Advice {
                 return write!(
                     f,
                     "storage cannot take all the requests that may miss, and the miss limit refused \
-                     {refused}; block the top callers in the report, or add a confirm query or a filter"
+                     {refused} of them lately; block the top callers in the report, or add a confirm query or a filter"
                 );
             }
             Self::RequestsFail { share } => {
@@ -183,10 +183,12 @@ fn passed(reason: PassReason) -> &'static str {
         PassReason::KeyTooLong => {
             "the keys are longer than `MAX_KEY_BYTES`; have the handler refuse them before it asks storage"
         }
-        PassReason::FeedBehind => "the change feed cannot be read in time; see `report().feed`",
+        PassReason::FeedBehind => {
+            "the change feed cannot be read in time; see the feed's error in the report"
+        }
         PassReason::Off => "the mode is `off`, which rejects nothing; set `Mode::Enforce`",
         PassReason::NotLoaded => {
-            "the filter's first scan has not ended; see `report().filter`, and give it a snapshot or a \
+            "the filter's first scan has not ended; see the filter's health in the report, and give it a snapshot or a \
              confirm query to cover a start"
         }
         PassReason::StoodDown => {
@@ -194,11 +196,11 @@ fn passed(reason: PassReason) -> &'static str {
              every new key, or add a confirm query"
         }
         PassReason::TooOld => {
-            "the filter is past its maximum age; see `report().filter` for why it was not rebuilt"
+            "the filter is past its maximum age; the filter's health in the report says why it was not rebuilt"
         }
         PassReason::ConfirmFailed => {
-            "the confirm query fails, takes too long or respells keys; see `last_error` in \
-             `report().confirm`, and the log"
+            "the confirm query fails, takes too long or respells keys; see its last error in \
+             the report, and the log"
         }
         PassReason::ConfirmUntrusted => {
             "the confirm query left out a key that exists, or has returned none, so nothing is rejected; \

@@ -194,7 +194,8 @@ macro_rules! caller_options {
         }
 
         /// Lets only the handler tell a caller that a key is missing. The filter and the confirm query
-        /// are then not used, and storage is protected by the miss limit and by replayed answers.
+        /// are then not used. The miss limit protects storage, and so do replayed answers if there is no
+        /// confirm query.
         pub fn existence_is_private(mut self) -> Self {
             self.callers.audience = $crate::lookups::http::callers::Audience::Nobody;
             self
