@@ -20,13 +20,19 @@ pub enum Database<'a> {
 pub struct Cost {
     /// Every statement of the service, but for lookups by id that found their row.
     pub statements: u64,
+    /// Those of them that only change settings, and travel with a query.
+    pub settings: u64,
     /// Of the whole server, so the reads of existing ids are in it too.
     pub cpu: Duration,
 }
 
 impl Cost {
     pub fn since(self, before: &Self) -> Self {
-        Self { statements: self.statements - before.statements, cpu: self.cpu - before.cpu }
+        Self {
+            statements: self.statements - before.statements,
+            settings: self.settings - before.settings,
+            cpu: self.cpu - before.cpu,
+        }
     }
 }
 
@@ -43,6 +49,8 @@ fn postgres_cost(postgres: &Postgres) -> Result<Cost, BoxError> {
     let statements = "
         SELECT coalesce(sum(calls - CASE WHEN query LIKE 'SELECT name%' THEN rows ELSE 0 END), 0)
         FROM pg_stat_statements WHERE query NOT LIKE '%pg_stat_%'";
+    let settings = "SELECT coalesce(sum(calls), 0) FROM pg_stat_statements
+        WHERE query LIKE 'SELECT set_config%'";
     let processes = "SELECT pid FROM pg_stat_activity WHERE pid <> pg_backend_pid()";
     let mut cpu = Duration::ZERO;
     for process in postgres.psql(processes).lines() {
@@ -51,7 +59,8 @@ fn postgres_cost(postgres: &Postgres) -> Result<Cost, BoxError> {
             cpu += Duration::from_nanos(times.split(' ').next().unwrap_or_default().parse()?);
         }
     }
-    Ok(Cost { statements: postgres.psql(statements).parse()?, cpu })
+    let [statements, settings] = [statements, settings].map(|count| postgres.psql(count).parse());
+    Ok(Cost { statements: statements?, settings: settings?, cpu })
 }
 
 /// Its service has no cache, so each existing id that was served took one statement.
@@ -65,6 +74,7 @@ async fn mariadb_cost(pool: &MySqlPool, existing_served: u64) -> Result<Cost, Bo
     let ticks = stat.split(' ').skip(13).take(2).map(str::parse::<u32>);
     Ok(Cost {
         statements: questions.parse::<u64>()? - existing_served,
+        settings: 0,
         cpu: TICK * ticks.sum::<Result<_, _>>()?,
     })
 }

@@ -17,6 +17,7 @@ const TARGET_STATEMENTS: (f64, f64) = (110.0, 0.002);
 struct Figures {
     flood_per_second: f64,
     statements_per_second: f64,
+    settings_per_second: f64,
     cpu_micros_per_miss: f64,
     existing_p99_ms: f64,
     unavailable: u64,
@@ -24,7 +25,7 @@ struct Figures {
 
 pub fn compare(database: &Database<'_>, service: &Service) -> Result<(), BoxError> {
     println!(
-        "connections  set-up       404s/s  statements/s  CPU a miss (µs)  existing p99 (ms)  503s"
+        "connections  set-up       404s/s  statements/s  of them settings  CPU a miss (µs)  existing p99 (ms)  503s"
     );
     for connections in [64, 1000] {
         let row = |name, server: SocketAddr| -> Result<Figures, BoxError> {
@@ -32,9 +33,10 @@ pub fn compare(database: &Database<'_>, service: &Service) -> Result<(), BoxErro
                 Load::connect(server, connections, Readers::AtOwnAddresses, service.ids.clone())?;
             let figures = measure(database, &load)?;
             println!(
-                "{connections:>11}  {name:<10}{:>9.0}{:>14.0}{:>17.1}{:>19.1}{:>6}",
+                "{connections:>11}  {name:<10}{:>9.0}{:>14.0}{:>18.0}{:>17.1}{:>19.1}{:>6}",
                 figures.flood_per_second,
                 figures.statements_per_second,
+                figures.settings_per_second,
                 figures.cpu_micros_per_miss,
                 figures.existing_p99_ms,
                 figures.unavailable,
@@ -62,6 +64,7 @@ fn measure(database: &Database<'_>, load: &Load) -> Result<Figures, BoxError> {
     Ok(Figures {
         flood_per_second: served.missing as f64 / served.seconds,
         statements_per_second: cost.statements as f64 / served.seconds,
+        settings_per_second: cost.settings as f64 / served.seconds,
         cpu_micros_per_miss: cost.cpu.as_secs_f64() * 1e6 / served.missing as f64,
         existing_p99_ms: p99(&served.reads).as_secs_f64() * 1e3,
         unavailable: served.unavailable + served.reads.len() as u64 - found,
