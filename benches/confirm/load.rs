@@ -10,12 +10,14 @@ use std::time::{Duration, Instant};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpSocket, TcpStream};
 use tokio::task::JoinSet;
-use tokio::time::interval_at;
+use tokio::time::sleep_until;
 use uuid::Uuid;
 
-/// Together they read 100 existing ids a second, and one slow answer holds up few others.
-const READERS: u8 = 20;
-const READ_GAP: Duration = Duration::from_millis(200);
+/// Together they read 100 existing ids a second. Each has time to wait out a lock before its next
+/// read, so that later reads measure the server and not the readers' own backlog.
+const READERS: u32 = 500;
+const READ_GAP: Duration = Duration::from_secs(5);
+const READER_ADDRESSES: u32 = 20;
 const FLOODER: Ipv4Addr = Ipv4Addr::new(127, 1, 0, 1);
 
 static NEXT_MISSING: AtomicU64 = AtomicU64::new(1 << 32);
@@ -87,8 +89,8 @@ impl Load {
         readers: Readers,
         ids: Ids,
     ) -> io::Result<Self> {
-        let readers = (1..=READERS).map(|nth| match readers {
-            Readers::AtOwnAddresses => Ipv4Addr::new(127, 2, 0, nth),
+        let readers = (0..READERS).map(|nth| match readers {
+            Readers::AtOwnAddresses => Ipv4Addr::new(127, 2, 0, (nth % READER_ADDRESSES + 1) as u8),
             Readers::AtFloodAddress => FLOODER,
         });
         let flooders = connect(server, vec![FLOODER; connections])?;
@@ -167,14 +169,14 @@ async fn read_existing(
     let mut clients = JoinSet::new();
     for (nth, connection) in (0..).zip(connections) {
         let (mut connection, ids) = (TcpStream::from_std(connection.try_clone()?)?, ids.clone());
-        let first = Instant::now() + READ_GAP * nth / READERS.into();
+        let mut due = Instant::now() + READ_GAP * nth / READERS;
         clients.spawn(async move {
-            let (mut ticks, mut reads) = (interval_at(first.into(), READ_GAP), Vec::new());
-            while let due = ticks.tick().await.into_std()
-                && due < end
-            {
+            let mut reads = Vec::new();
+            while due < end {
+                sleep_until(due.into()).await;
                 let is_served = get(&mut connection, &ids.existing(), b"200").await?;
                 reads.push(Read { due, latency: due.elapsed(), is_served });
+                due += READ_GAP;
             }
             io::Result::Ok(reads)
         });

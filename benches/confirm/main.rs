@@ -3,7 +3,7 @@
 //!
 //! `cargo bench --all-features --bench confirm` starts its own PostgreSQL, MariaDB and Redis. Add
 //! `-- classic`, `-- lock`, `-- uuid` or `-- mariadb` for one table. It needs Linux, 3 GB of disk, and
-//! `ulimit -n` of 4,096 or more.
+//! `ulimit -n` of 8,192 or more.
 
 #[path = "../../examples/classic/cache.rs"]
 mod cache;
