@@ -131,6 +131,12 @@ impl<K: Key> KeyspaceBuilder<K> {
         Self { confirm: Some(query), ..self }
     }
 
+    /// Replaces the name that [`Keyspace::builder`] or `for_table` gave. Keyspaces for the same table
+    /// in two databases need different names, or their metrics and logs would be mixed.
+    pub fn name(self, name: impl Into<String>) -> Self {
+        Self { name: name.into(), ..self }
+    }
+
     /// Changes the settings of the filter that the builder already has, such as the one that
     /// `for_table` made: `.adjust_filter(|filter| filter.snapshot("users.filter"))`.
     pub fn adjust_filter(self, adjust: impl FnOnce(Filter<K>) -> Filter<K>) -> Self {

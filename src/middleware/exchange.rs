@@ -18,7 +18,6 @@ use crate::key::EncodedKey;
 use crate::keyspace::announce::Announcement;
 use crate::keyspace::call::Call;
 use crate::keyspace::request::{KeyedRequest, OwnAnswer};
-use crate::limit::Risk;
 use crate::lookup::{Intent, Lookup, Replays, Verdict};
 use crate::observe::missing::Sender;
 use crate::outcome::{NotStored, Outcome, PassReason};

@@ -74,7 +74,7 @@ impl<K> Keyspace<K> {
     /// [`confirm`](KeyspaceBuilder::confirm) query.
     ///
     /// Names are written as in that database's SQL, with quotes where it needs them. The keyspace is
-    /// named after them, as in `users.id`.
+    /// named after them, as in `users.id`, unless you give it a [name](KeyspaceBuilder::name).
     ///
     /// The keyspace takes no connection from `pool`, so busy handlers cannot starve it. It opens its
     /// own with the pool's options and `after_connect` hook: one, and a second during a scan. They

@@ -3,7 +3,7 @@
 //! Keys travel as decimal and hexadecimal digits, and in no other form. So a statement needs no
 //! parameters and takes one round trip, which any pooler can carry, and no key can be read as SQL.
 
-use std::fmt::{self, Write};
+use std::fmt;
 
 /// What a part of a key, or a column, holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,8 +27,8 @@ impl Value {
     #[inline]
     pub(super) fn parse(cell: &str) -> Option<Self> {
         match cell.as_bytes() {
-            [b't', digits @ ..] => unhex(digits).map(Self::Text),
-            [b'x', digits @ ..] => unhex(digits).map(Self::Bytes),
+            [b't', digits @ ..] => const_hex::decode(digits).ok().map(Self::Text),
+            [b'x', digits @ ..] => const_hex::decode(digits).ok().map(Self::Bytes),
             _ => cell.parse().ok().map(Self::Integer),
         }
     }
@@ -56,20 +56,7 @@ impl fmt::Display for Value {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Integer(integer) => integer.fmt(f),
-            Self::Text(bytes) | Self::Bytes(bytes) => {
-                let mut halves = bytes.iter().flat_map(|byte| [byte >> 4, byte & 15]);
-                halves.try_for_each(|half| f.write_char(HEX[usize::from(half)].into()))
-            }
+            Self::Text(bytes) | Self::Bytes(bytes) => f.write_str(&const_hex::encode(bytes)),
         }
     }
-}
-
-const HEX: &[u8; 16] = b"0123456789abcdef";
-
-fn unhex(digits: &[u8]) -> Option<Vec<u8>> {
-    let (pairs, []) = digits.as_chunks() else { return None };
-    // With no branch, since random digits would mispredict it. Letters have bit 6 set.
-    let half = |digit: u8| (digit & 15) + 9 * (digit >> 6);
-    let is_hex = digits.iter().fold(true, |all, digit| all & digit.is_ascii_hexdigit());
-    is_hex.then(|| pairs.iter().map(|&[high, low]| half(high) << 4 | half(low)).collect())
 }
