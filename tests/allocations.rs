@@ -3,13 +3,17 @@
 #[path = "../benches/support/mod.rs"]
 mod support;
 
+use std::cell::Cell;
 use std::convert::Infallible;
 use std::future::ready;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use futures::FutureExt;
 use tower::{Layer, Service, ServiceBuilder, ServiceExt, service_fn};
 use tower_miss_guard::{
-    BloomGuardLayer, Filter, HitRateLayer, Keyspace, NegativeCacheLayer, NewKeys, Source, plain,
+    BloomGuardLayer, Caller, Filter, HitRateLayer, Keyspace, NegativeCacheLayer, NewKeys, Source,
+    plain,
 };
 
 use self::support::allocations;
@@ -48,4 +52,32 @@ async fn a_found_key_a_negative_hit_and_a_rejection_allocate_nothing_with_detect
     let total = users.report().total;
     assert_eq!(total.storage_hits, 4000);
     assert!(total.negative_hits >= 2000 && total.rejected > 3900, "{total:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_known_key_allocates_nothing_in_a_limit_that_can_refuse() {
+    for has_filter in [false, true] {
+        let filter = Filter::bloom(Source::keys(0..1000), NewKeys::Announced).check_one_in(0);
+        let users = Keyspace::<u64>::builder("users");
+        let users = if has_filter { users.filter(filter) } else { users }.start().unwrap();
+        // A caller in credit would skip the limit whatever the key, so each call has a new one.
+        let callers = Arc::new(AtomicU64::new(0));
+        let lookup = plain::option()
+            .refuse_with(|| "busy")
+            .caller_from(move |_: &u64| Some(Caller::secret(callers.fetch_add(1, Relaxed))));
+        let places_taken = Cell::new(None);
+        let storage = service_fn(|id: u64| {
+            // A place costs no allocation once the limit is warm, so look for one as well.
+            if id == 999 && places_taken.get().is_some() {
+                places_taken.set(Some(users.report().limit.places_taken));
+            }
+            ready(Ok::<_, &str>(Some(id)))
+        });
+        let mut find = users.protect(lookup).layer(storage);
+
+        assert_eq!(allocated_by(&mut find, 0), 0, "with a filter: {has_filter}");
+        places_taken.set(Some(u64::MAX));
+        assert_eq!(find.oneshot(999).await, Ok(Some(999)));
+        assert_eq!(places_taken.get(), Some(0), "with a filter: {has_filter}");
+    }
 }

@@ -74,7 +74,6 @@ pub(super) struct Concurrency {
     is_outage: bool,
     answers_in_a_row: u32,
     limit_before_failures: f64,
-    last_full: Moment,
     last_half_full: Moment,
     cautious_until: Moment,
     resting_until: Moment,
@@ -90,7 +89,6 @@ impl Concurrency {
             is_outage: false,
             answers_in_a_row: 0,
             limit_before_failures: START,
-            last_full: Moment(0),
             last_half_full: Moment(0),
             cautious_until: Moment(0),
             resting_until: Moment(0),
@@ -103,21 +101,16 @@ impl Concurrency {
 
     /// A request takes a place, which makes `taken` in all. Storage has `load` in hand.
     pub(super) fn admitted(&mut self, taken: usize, load: usize, now: Moment) -> Option<Probe> {
-        let is_full = taken >= self.places();
-        if is_full {
-            self.last_full = now;
-            if !self.round.is_full {
-                // The calm just before is what the first full round is best compared with.
-                self.previous = self.round.sample(EARLY_ANSWERS / 2).or(self.previous);
-                self.next_round();
-                self.round.is_full = true;
-            }
+        if taken >= self.places() && !self.round.is_full {
+            // The calm just before is what the first full round is best compared with.
+            self.previous = self.round.sample(EARLY_ANSWERS / 2).or(self.previous);
+            self.next_round();
+            self.round.is_full = true;
         }
         if taken * 2 > self.places() {
             self.last_half_full = now;
         }
-        let is_typical = is_full || !self.round.is_full || now.since(self.last_full).as_secs() > 0;
-        (is_typical && self.round.probes < ROUND_REQUESTS).then(|| {
+        (self.round.probes < ROUND_REQUESTS).then(|| {
             self.round.probes += 1;
             Probe { round: self.round.number, load }
         })
@@ -171,8 +164,8 @@ impl Concurrency {
     }
 
     fn after_failures(&mut self, load: usize, is_armed: bool, now: Moment) {
-        self.previous = None;
         if is_armed {
+            self.previous = None;
             if now >= self.resting_until {
                 self.limit_before_failures = self.limit;
             }
@@ -180,7 +173,8 @@ impl Concurrency {
             self.resting_until = now.plus(REST_AFTER_FAILURES);
             self.cut_to(self.limit.min(load as f64) / 2.0, now);
         } else {
-            // Few keys are missing, so the failures are not this limit's to cure.
+            // Few keys are missing, so the failures are not this limit's to cure. The last sample
+            // stays: if this is a flood that began in a stall, the next round must not double again.
             self.set(if self.round.is_full { self.limit * 2.0 } else { self.limit });
         }
     }
@@ -196,8 +190,7 @@ impl Concurrency {
             self.compare(sample);
         }
         match (self.round.is_full, is_armed) {
-            (false, false) => self.set(self.limit.max(START)),
-            (false, true) => self.set(self.limit),
+            (false, _) => self.set(self.limit),
             (true, false) => self.grow_to(self.limit * 2.0),
             _ if self.is_queuing && self.limit > FLOOR => self.cut_to(self.limit / 2.0, now),
             _ if now < self.resting_until => self.set(self.limit),

@@ -12,7 +12,8 @@ use crate::sync::lock;
 pub struct LimitHealth {
     /// False after [`without_miss_limit`](crate::KeyspaceBuilder::without_miss_limit).
     pub enabled: bool,
-    /// Whether a quarter of recent unknown keys were missing. Only then is a request refused.
+    /// Whether a quarter of recent unknown keys were missing. Only then, or when the queue is full,
+    /// is a request refused.
     pub armed: bool,
     /// How many requests that may miss can run at once.
     pub places: u64,

@@ -198,6 +198,13 @@ impl Limit {
             Ending::Found => -FIND,
             Ending::Missing => MISS,
             Ending::Declined => 0.0,
+            // A write pays nothing in advance, so hanging up would hide its miss.
+            Ending::Abandoned
+                if ticket.risk == Risk::Write && ticket.caller != CallerId::default() =>
+            {
+                self.arming.note(true, began);
+                MISS
+            }
             Ending::Failed | Ending::Abandoned => paid,
         };
         if cost != paid {

@@ -6,12 +6,13 @@ use std::time::Duration;
 use futures::channel::oneshot;
 
 use super::concurrency::{Concurrency, Probe};
-use super::scores::{RANKS, Rank};
+use super::scores::{FIRST_DEBTORS, RANKS, Rank};
 use crate::clock::Moment;
 
 const MAX_WAITERS: usize = 16_384;
-const REFUSE_AFTER: Duration = Duration::from_secs(5);
-/// A limit that is not armed is only a precaution, so it gives way.
+const LONGEST_WAIT: Duration = Duration::from_secs(5);
+/// A limit that is not armed is only a precaution, so it gives way. Debtors must wait for
+/// longer, since a flood that begins while storage stalls has had no answer that could arm it.
 const GIVE_WAY_AFTER: Duration = Duration::from_secs(2);
 /// A place is given back after this long, so that long polls block nothing.
 const LEASE: Duration = Duration::from_secs(1);
@@ -168,15 +169,20 @@ impl Places {
     /// Ends the waits and the leases whose time is up.
     pub(super) fn tick(&mut self, now: Now) {
         self.serve(now);
-        let patience = if now.is_armed { REFUSE_AFTER } else { GIVE_WAY_AFTER };
         for rank in 0..RANKS {
-            while let Some((&turn, waiter)) = self.queue.range(Turn(rank, 0)..).next()
+            let gives_way = !now.is_armed && rank < FIRST_DEBTORS;
+            let patience = if gives_way { GIVE_WAY_AFTER } else { LONGEST_WAIT };
+            while let Some((&turn, waiter)) =
+                self.queue.range(Turn(rank, 0)..Turn(rank + 1, 0)).next()
                 && now.time.since(waiter.since) >= patience
             {
-                if !now.is_armed {
+                if gives_way {
+                    self.admit_first(now.time);
+                } else if now.is_armed {
+                    self.queue.remove(&turn);
+                } else {
                     return self.admit_all(now.time);
                 }
-                self.queue.remove(&turn);
             }
         }
     }

@@ -11,9 +11,11 @@ const TICK_NANOS: u64 = 1 << 32;
 const HALF_LIFE_TICKS: f32 = 14.0;
 const BEST: f32 = -16.0;
 const DEBT: f32 = 16.0;
+/// What a miss takes from the credit of another caller who holds its slot.
+const WEAR: f32 = 0.25;
 
 /// The seeded hash of a [`Caller`](crate::Caller).
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct CallerId(pub(super) u64);
 
 /// Misses raise it and finds lower it. A new caller has zero.
@@ -23,6 +25,7 @@ pub(super) struct Score(f32);
 /// Lower ranks are served first.
 pub(super) type Rank = u8;
 pub(super) const RANKS: Rank = 16;
+pub(super) const FIRST_DEBTORS: Rank = 2;
 
 impl Score {
     pub(super) fn is_credit(self) -> bool {
@@ -38,7 +41,7 @@ impl Score {
         match self.0 {
             ..0.5 => 0,
             ..DEBT => 1,
-            _ if is_key_known => 2,
+            _ if is_key_known => FIRST_DEBTORS,
             debt => (1 + (debt.log2() / 2.0) as Rank).min(RANKS - 1),
         }
     }
@@ -74,11 +77,15 @@ impl Scores {
             }
             let is_own = packed >> 48 == caller.0 >> 48;
             before = if is_own { score } else { 0.0 };
-            // Ever new addresses that miss cannot push a caller in credit out of the table.
-            let is_taken = !is_own && change > 0.0 && Score(score).is_credit();
-            let after = pack(caller, tick, (before + change).max(BEST));
+            // Ever new addresses that miss must not push a caller in credit out of the table. But a
+            // flooder who never got the slot would stay new for ever, so its misses wear the credit down.
+            let after = if !is_own && change > 0.0 && Score(score).is_credit() {
+                pack(CallerId(packed), tick, score + WEAR)
+            } else {
+                pack(caller, tick, (before + change).max(BEST))
+            };
             // A regular caller stays at the best score, and so writes nothing that cores share.
-            (change != 0.0 && !is_taken && after != packed).then_some(after)
+            (change != 0.0 && after != packed).then_some(after)
         });
         Score(before)
     }

@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
+use http::Method;
 use tower_miss_guard::report::Advice;
 use tower_miss_guard::{AlarmState, Keyspace};
 
 use crate::origin::{FRAGILE, Origin, Plan, ms, secs};
-use crate::traffic::{App, Limit, MISSING, Tally, VISITORS, Visitors, get};
+use crate::traffic::{App, Limit, MISSING, Tally, VISITORS, Visitors, request};
 
 const FLOOD_BEGINS: Duration = secs(10);
 const ENDS: Duration = secs(40);
@@ -27,10 +28,16 @@ struct Flood {
     per_second: Option<f64>,
     existing_share: f64,
     patience: Duration,
+    deletes: bool,
 }
 
-const ON_CONNECTIONS: Flood =
-    Flood { senders: Senders::One, per_second: None, existing_share: 0.0, patience: secs(10) };
+const ON_CONNECTIONS: Flood = Flood {
+    senders: Senders::One,
+    per_second: None,
+    existing_share: 0.0,
+    patience: secs(10),
+    deletes: false,
+};
 const TEN_TIMES: Flood = Flood { per_second: Some(1000.0), ..ON_CONNECTIONS };
 
 /// The visitors' reads of popular and of fresh keys.
@@ -44,7 +51,8 @@ async fn run(app: &App, flood: Flood, ends: Duration) -> [Tally; 2] {
             Senders::EachNew => Some(missing as u32),
             Senders::Unknown => None,
         };
-        get(if rng.f64() < flood.existing_share { rng.u64(..10) } else { missing }, sender)
+        let key = if rng.f64() < flood.existing_share { rng.u64(..10) } else { missing };
+        request(if flood.deletes { Method::DELETE } else { Method::GET }, key, sender)
     };
     let flooding = async {
         let Some(rate) = flood.per_second else {
@@ -63,6 +71,8 @@ async fn fragile(limit: Limit, flood: Flood, ends: Duration) -> [Tally; 2] {
 
 /// Without the limit, the same flood shuts nearly everyone out.
 async fn assert_flood_does_harm(flood: Flood) {
+    // A faster flood only does more harm, and takes longer to simulate.
+    let flood = Flood { per_second: flood.per_second.map(|rate| rate.min(1000.0)), ..flood };
     let [popular, _] = fragile(Limit::Off, flood, FLOOD_BEGINS + secs(5)).await;
     let served = popular.served(FLOOD_BEGINS + secs(1), secs(1));
     assert!(served < 10.0, "{flood:?}: {served}% were served with no limit");
@@ -98,6 +108,16 @@ async fn a_flooder_gains_nothing_by_hanging_up() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_flooder_gains_nothing_by_hanging_up_on_writes() {
+    let flood = Flood { patience: ms(10), deletes: true, ..TEN_TIMES };
+    let [popular, fresh] = fragile(Limit::On, flood, FLOOD_BEGINS + secs(12)).await;
+    let served = popular.and(&fresh).served(FLOOD_BEGINS, secs(1));
+    println!("abandoned writes: {served:.1}% within 1 s");
+    assert!(served >= 98.0, "{served}%");
+    assert_flood_does_harm(flood).await;
+}
+
+#[tokio::test(start_paused = true)]
 async fn many_or_forged_addresses_leave_known_keys_served_and_most_new_ones() {
     for senders in [Senders::Many(10_000), Senders::EachNew] {
         let flood = Flood { senders, ..TEN_TIMES };
@@ -125,13 +145,26 @@ async fn a_stall_of_the_origin_in_a_flood_is_soon_over() {
         let locked = FLOOD_BEGINS + secs(1)..FLOOD_BEGINS + secs(1) + stall;
         // The visitors' own requests pile up too, and the origin has as much to spare as they use.
         let recovered = locked.end + stall + secs(3);
-        let origin = Origin::new(Plan { locked, service_time, ..FRAGILE });
-        let app = App::drop_in(&Keyspace::urls().start().unwrap(), origin);
-        let [popular, fresh] = run(&app, ON_CONNECTIONS, ENDS).await;
-        let served = popular.and(&fresh).served(recovered, secs(1));
-        println!("a stall of {stall:?}: {served:.1}% within 1 s");
-        assert!(served >= 98.0, "{stall:?}: {served}%");
+        assert_recovers(Plan { locked, service_time, ..FRAGILE }, recovered).await;
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_flood_that_begins_during_a_stall_is_not_let_in_all_at_once() {
+    let locked = FLOOD_BEGINS - ms(500)..FLOOD_BEGINS + ms(2500);
+    let recovered = locked.end + secs(6);
+    assert_recovers(Plan { locked, ..FRAGILE }, recovered).await;
+}
+
+async fn assert_recovers(plan: Plan, recovered: Duration) {
+    let served = async |limit: Limit| {
+        let app = App::drop_in(&limit.start(Keyspace::urls()), Origin::new(plan.clone()));
+        let [popular, fresh] = run(&app, ON_CONNECTIONS, ENDS).await;
+        popular.and(&fresh).served(recovered, secs(1))
+    };
+    let (limited, unlimited) = (served(Limit::On).await, served(Limit::Off).await);
+    println!("a stall over {:?}: {limited:.1}% within 1 s", plan.locked);
+    assert!(limited >= 98.0 && unlimited < 10.0, "{limited}%, and {unlimited}% with no limit");
 }
 
 #[tokio::test(start_paused = true)]

@@ -26,12 +26,13 @@ async fn build(app: &App, connections: u64, during: Range<Duration>) -> Tally {
     app.connections(connections, during, next).await
 }
 
-/// The job's pace with the limit, as a percentage of its pace without. It must get no refusal.
+/// The job's pace with the limit, as a percentage of its unguarded pace. It must get no refusal.
 async fn pace(plan: Plan, job: impl AsyncFn(App) -> Tally) -> f64 {
-    let mut done = Vec::new();
-    for limit in [Limit::On, Limit::Off] {
-        let tally =
-            job(App::drop_in(&limit.start(Keyspace::urls()), Origin::new(plan.clone()))).await;
+    let (mut done, urls) = (Vec::new(), Keyspace::urls().start().unwrap());
+    for is_guarded in [true, false] {
+        let origin = Origin::new(plan.clone());
+        let app = if is_guarded { App::drop_in(&urls, origin) } else { App::unguarded(origin) };
+        let tally = job(app).await;
         assert_eq!(tally.count(REFUSED), 0);
         done.push((tally.count(StatusCode::OK) + tally.count(StatusCode::NOT_FOUND)) as f64);
     }

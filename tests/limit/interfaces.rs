@@ -148,14 +148,17 @@ async fn a_layer_applied_twice_around_a_handler_that_calls_find_takes_one_place(
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_limit_that_is_not_armed_lets_everyone_in_after_two_seconds() {
-    let urls = Keyspace::urls().start().unwrap();
-    let app =
-        App::new(&urls, by_url(), async |_| (sleep(secs(30)).await, respond(StatusCode::OK)).1);
-    let began = Instant::now();
-    let answers = join_all((0..1000).map(|key| app.send(get(key, None), secs(60)))).await;
-    assert!(answers.iter().all(|&status| status == Some(StatusCode::OK)));
-    assert_eq!(began.elapsed().as_secs(), 32);
+async fn a_limit_that_is_not_armed_lets_callers_in_after_two_seconds_and_debtors_after_five() {
+    for (callers, wait) in [(2000, 2), (1, 5)] {
+        let urls = Keyspace::urls().start().unwrap();
+        let app =
+            App::new(&urls, by_url(), async |_| (sleep(secs(30)).await, respond(StatusCode::OK)).1);
+        let began = Instant::now();
+        let answers =
+            join_all((0..2000).map(|key| app.send(get(key, Some(key % callers)), secs(60)))).await;
+        assert!(answers.iter().all(|&status| status == Some(StatusCode::OK)));
+        assert_eq!(began.elapsed().as_secs(), 30 + wait);
+    }
 }
 
 #[tokio::test(start_paused = true)]
@@ -175,6 +178,33 @@ async fn a_full_queue_refuses_its_worst_at_once_and_those_that_hang_up_leave_not
     drop(flood);
     assert_eq!(newcomer.await, Ok(None));
     assert_eq!(users.report().limit.waiting, 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_flooder_falls_into_debt_although_callers_in_credit_fill_the_table() {
+    let users = Keyspace::<u64>::builder("users").start().unwrap();
+    let caller = |number: u64| Some(Caller::secret(number));
+    // They take three slots in five, so some of the flooders share a slot with one of them.
+    for regular in 1000..61_000 {
+        let found = async || Ok::<_, &str>(Some(()));
+        users.find_limited(&0, caller(regular), || "busy", found).await.unwrap();
+    }
+    let find = |key, number| {
+        let users = users.clone();
+        async move { users.find_limited(&key, caller(number), || "busy", || load(key)).await }
+    };
+    for flooder in 0..20 {
+        for key in 1..100 {
+            assert_eq!(find(key, flooder).await, Ok(None));
+        }
+    }
+    for key in 100..1100 {
+        tokio::spawn(find(key, key % 20));
+    }
+    sleep(ms(10)).await;
+    let began = Instant::now();
+    assert_eq!(find(7, 999).await, Ok(None));
+    assert!(began.elapsed() <= secs(1), "the newcomer waited for {:?}", began.elapsed());
 }
 
 #[test]

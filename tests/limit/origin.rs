@@ -48,7 +48,7 @@ pub const FRAGILE: Plan = Plan {
     four_times_slower: NEVER,
     quota_per_minute: u64::MAX,
 };
-pub const ROOMY: Plan = Plan { workers: 20_000, service_time: ms(60), spread: 0.5, ..FRAGILE };
+pub const ROOMY: Plan = Plan { workers: 1000, service_time: ms(60), spread: 0.5, ..FRAGILE };
 /// 1,000 lookups a second.
 pub const DATABASE: Plan = Plan { workers: 4, service_time: ms(4), ..FRAGILE };
 

@@ -12,7 +12,7 @@ use http::{Method, Request, Response, StatusCode};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tower::util::BoxCloneSyncService;
-use tower::{Layer, ServiceExt, service_fn};
+use tower::{Layer, Service, ServiceExt, service_fn};
 use tower_miss_guard::http::{HttpLookup, UrlPath, by_url};
 use tower_miss_guard::{Key, Keyspace, KeyspaceBuilder};
 
@@ -96,8 +96,16 @@ impl App {
     where
         F: Future<Output = Result<Response<String>, Infallible>> + Send + 'static,
     {
-        let service = keyspace.protect(lookup).layer(service_fn(handler));
-        let service = ServiceExt::<Request<String>>::map_response(service, |r| r.status());
+        Self::of(keyspace.protect(lookup).layer(service_fn(handler)))
+    }
+
+    pub fn of<S, B>(service: S) -> Self
+    where
+        S: Service<Request<String>, Response = Response<B>, Error = Infallible, Future: Send>,
+        S: Clone + Send + Sync + 'static,
+        B: 'static,
+    {
+        let service = service.map_response(|response| response.status());
         Self {
             service: BoxCloneSyncService::new(service),
             began: Instant::now(),
@@ -107,6 +115,10 @@ impl App {
 
     pub fn drop_in(urls: &Keyspace<UrlPath>, origin: Origin) -> Self {
         Self::new(urls, by_url(), move |request| look_up(origin.clone(), request))
+    }
+
+    pub fn unguarded(origin: Origin) -> Self {
+        Self::of(service_fn(move |request| look_up(origin.clone(), request)))
     }
 
     pub fn now(&self) -> Duration {

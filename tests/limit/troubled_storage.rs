@@ -7,9 +7,10 @@ use std::time::Duration;
 
 use http::{Method, StatusCode};
 use tokio::time::{Instant, sleep};
+use tower::{Layer, service_fn};
 use tower_miss_guard::http::by_request;
 use tower_miss_guard::report::{Advice, Report};
-use tower_miss_guard::{BoxError, Filter, Keyspace, NewKeys, Source};
+use tower_miss_guard::{BloomGuardLayer, BoxError, Filter, Keyspace, NewKeys, Source};
 
 use crate::origin::{DATABASE, Origin, Plan, ms, secs};
 use crate::traffic::{
@@ -42,7 +43,7 @@ enum Trouble {
     Comments,
 }
 
-async fn run(trouble: Trouble, limit: Limit) -> (Tally, Report) {
+async fn run(trouble: Trouble, limit: Limit, ends: Duration) -> (Tally, Report) {
     use Trouble::*;
     let is_locked = matches!(trouble, Lock | LockWithOnePool | LockWithNoFilter);
     let plan = if is_locked { Plan { locked: LOCK, ..DATABASE } } else { DATABASE };
@@ -66,7 +67,13 @@ async fn run(trouble: Trouble, limit: Limit) -> (Tally, Report) {
     }
     let rows = limit.start(rows);
     let by_key = by_request(|request| Some(key_of(request).to_owned())).existence_is_public();
-    let app = App::new(&rows, by_key, move |request| look_up(origin.clone(), request));
+    let handler = move |request| look_up(origin.clone(), request);
+    // A limit that is turned off still keeps the scores that send a debtor's keys to the query.
+    let app = if (trouble, limit) == (DeletedKeys, Limit::Off) {
+        App::of(BloomGuardLayer::new(&rows, by_key).layer(service_fn(handler)))
+    } else {
+        App::new(&rows, by_key, handler)
+    };
 
     if trouble == LostTrust {
         let keys = SHORT_LIVED..;
@@ -78,7 +85,7 @@ async fn run(trouble: Trouble, limit: Limit) -> (Tally, Report) {
         }
     }
     let keys = app.clone();
-    let flood = app.arrivals(3, 3000.0, FLOOD, move |_| {
+    let flood = app.arrivals(3, 3000.0, FLOOD.start..ends, move |_| {
         let key = keys.unused_key(MISSING);
         let request = match trouble {
             KeysWithNul => get(format!("{key}%00"), FLOODER),
@@ -89,24 +96,27 @@ async fn run(trouble: Trouble, limit: Limit) -> (Tally, Report) {
         (request, secs(10), Tally::default())
     });
     let near_the_end = async {
-        sleep(FLOOD.end).await;
+        sleep(ends).await;
         rows.report()
     };
-    let ([old, new], report) = tokio::join!(app.visitors(REGULARS, FLOOD.end), near_the_end);
+    let ([old, new], report) = tokio::join!(app.visitors(REGULARS, ends), near_the_end);
     flood.abort();
     (old.and(&new), report)
 }
 
 /// Returns the report, with the limit on.
 async fn assert_regulars_are_served(trouble: Trouble, calm_from: Duration) -> Report {
-    let (reads, report) = run(trouble, Limit::On).await;
+    let (reads, report) = run(trouble, Limit::On, FLOOD.end).await;
     let served = reads.served(calm_from, secs(1));
     println!("{trouble:?}: {served:.1}% within 1 s");
     assert!(served >= 98.0, "{trouble:?}: {served}%");
     assert_eq!(reads.count(StatusCode::NOT_FOUND), 0, "{trouble:?}");
-    assert_ne!(report.missing.advice, Advice::NothingNeeded, "{trouble:?}");
+    // The query answers a flood of deleted keys in full.
+    let needs_nothing = report.missing.advice == Advice::NothingNeeded;
+    assert_eq!(needs_nothing, trouble == Trouble::DeletedKeys, "{trouble:?}");
 
-    let unlimited = run(trouble, Limit::Off).await.0.served(calm_from, secs(1));
+    let unlimited =
+        run(trouble, Limit::Off, calm_from + secs(2)).await.0.served(calm_from, secs(1));
     assert!(unlimited < 90.0, "{trouble:?}: {unlimited}% were served with no limit");
     report
 }
@@ -131,9 +141,7 @@ async fn keys_that_fail_the_query_and_the_handler_crowd_nobody_out() {
 
 #[tokio::test(start_paused = true)]
 async fn a_flood_of_deleted_keys_goes_to_the_query_although_the_filter_has_them() {
-    let (reads, report) = run(Trouble::DeletedKeys, Limit::On).await;
-    assert!(reads.served(FLOOD.start, secs(1)) >= 98.0);
-    assert_eq!(reads.count(StatusCode::NOT_FOUND), 0);
+    let report = assert_regulars_are_served(Trouble::DeletedKeys, FLOOD.start).await;
     assert!(report.total.rejected > 34_000 && report.total.empty_hits < 300, "{:?}", report.total);
 }
 
