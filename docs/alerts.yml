@@ -85,7 +85,7 @@ groups:
         annotations:
           summary: "{{ $labels.keyspace }}: the confirm query fails or is not trusted, so only the miss limit protects storage"
 
-      # A flood alone makes requests wait about 10 ms. Raise the limit if you lower `confirms_per_second`.
+      # A flood alone makes requests wait 10 to 20 ms. Raise the limit if you lower `confirms_per_second`.
       - alert: ConfirmWaitsLong
         expr: miss_guard_confirm_wait_seconds > 0.25
         for: 5m

@@ -7,10 +7,6 @@ use std::time::Duration;
 use crate::outcome::{NotStored, Outcome, PassReason, WaitKind};
 use crate::sync::Striped;
 
-/// The upper ends of the buckets in which waits are counted. One more takes all longer waits.
-pub(crate) const WAIT_BUCKET_MILLIS: [u64; 11] = [1, 2, 5, 10, 25, 50, 100, 250, 1000, 2500, 5000];
-const WAIT_BUCKETS: usize = WAIT_BUCKET_MILLIS.len() + 1;
-
 pub(crate) fn share(part: u64, whole: u64) -> f64 {
     if whole == 0 { 0.0 } else { part as f64 / whole as f64 }
 }
@@ -47,8 +43,7 @@ pub(crate) enum Counter {
     FilterPassed(PassReason),
     CachePassed(PassReason),
     NotStored(NotStored),
-    /// Waits in the bucket with this index.
-    Waits(WaitKind, usize),
+    Waits(WaitKind),
     WaitMicroseconds(WaitKind),
     Event(Event),
 }
@@ -58,7 +53,7 @@ impl Counter {
     const CACHE_PASSED: usize = Self::FILTER_PASSED + PassReason::ALL.len();
     const NOT_STORED: usize = Self::CACHE_PASSED + PassReason::ALL.len();
     const WAITS: usize = Self::NOT_STORED + NotStored::ALL.len();
-    const WAIT_TIMES: usize = Self::WAITS + WaitKind::ALL.len() * WAIT_BUCKETS;
+    const WAIT_TIMES: usize = Self::WAITS + WaitKind::ALL.len();
     const EVENTS: usize = Self::WAIT_TIMES + WaitKind::ALL.len();
     const COUNT: usize = Self::EVENTS + Event::Resynced as usize + 1;
 
@@ -69,7 +64,7 @@ impl Counter {
             Self::FilterPassed(reason) => Self::FILTER_PASSED + reason as usize,
             Self::CachePassed(reason) => Self::CACHE_PASSED + reason as usize,
             Self::NotStored(reason) => Self::NOT_STORED + reason as usize,
-            Self::Waits(kind, bucket) => Self::WAITS + kind as usize * WAIT_BUCKETS + bucket,
+            Self::Waits(kind) => Self::WAITS + kind as usize,
             Self::WaitMicroseconds(kind) => Self::WAIT_TIMES + kind as usize,
             Self::Event(event) => Self::EVENTS + event as usize,
         }
@@ -96,7 +91,7 @@ impl Totals {
     }
 
     pub(crate) fn waits(&self, kind: WaitKind) -> u64 {
-        (0..WAIT_BUCKETS).map(|bucket| self.get(Counter::Waits(kind, bucket))).sum()
+        self.get(Counter::Waits(kind))
     }
 
     pub(crate) fn mean_wait_seconds(&self, kind: WaitKind) -> f64 {
@@ -147,10 +142,8 @@ impl Counters {
     }
 
     pub(crate) fn waited(&self, kind: WaitKind, time: Duration) {
-        let micros = time.as_micros() as u64;
-        let bucket = WAIT_BUCKET_MILLIS.partition_point(|millis| millis * 1000 < micros);
-        self.add(Counter::Waits(kind, bucket));
-        self.add_many(Counter::WaitMicroseconds(kind), micros);
+        self.add(Counter::Waits(kind));
+        self.add_many(Counter::WaitMicroseconds(kind), time.as_micros() as u64);
     }
 
     pub(crate) fn totals(&self) -> Totals {

@@ -65,19 +65,14 @@ async fn a_known_key_allocates_nothing_in_a_limit_that_can_refuse() {
         let lookup = plain::option()
             .refuse_with(|| "busy")
             .caller_from(move |_: &u64| Some(Caller::secret(callers.fetch_add(1, Relaxed))));
-        let places_taken = Cell::new(None);
-        let storage = service_fn(|id: u64| {
-            // A place costs no allocation once the limit is warm, so look for one as well.
-            if id == 999 && places_taken.get().is_some() {
-                places_taken.set(Some(users.report().limit.places_taken));
-            }
-            ready(Ok::<_, &str>(Some(id)))
-        });
+        let storage = service_fn(|id: u64| ready(Ok::<_, &str>(Some(id))));
         let mut find = users.protect(lookup).layer(storage);
 
         assert_eq!(allocated_by(&mut find, 0), 0, "with a filter: {has_filter}");
-        places_taken.set(Some(u64::MAX));
-        assert_eq!(find.oneshot(999).await, Ok(Some(999)));
-        assert_eq!(places_taken.get(), Some(0), "with a filter: {has_filter}");
+
+        // A place costs no allocation once the limit is warm, so look for one as well.
+        let unfinished = find.call(999);
+        assert_eq!(users.report().limit.places_taken, 0, "with a filter: {has_filter}");
+        assert_eq!(unfinished.await, Ok(Some(999)));
     }
 }

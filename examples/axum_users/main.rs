@@ -26,7 +26,7 @@ use std::time::Duration;
 use axum::serve::ListenerExt;
 use clap::{Parser, ValueEnum};
 use futures::FutureExt;
-use metrics_exporter_prometheus::PrometheusBuilder;
+use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 use tokio::net::TcpListener;
 use tower_miss_guard::feed::RedisFeed;
 use tower_miss_guard::{BoxError, ConfigError, Filter, Keyspace, NewKeys};
@@ -105,13 +105,27 @@ async fn main() -> ExitCode {
     }
 }
 
+fn install_recorder() -> Result<PrometheusHandle, BoxError> {
+    let wait_seconds = [0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 2.5, 5.0];
+    let metrics = PrometheusBuilder::new().set_buckets(&wait_seconds)?.install_recorder()?;
+    // The recorder keeps a sample of each wait until this sorts it into a bucket.
+    let upkeep = metrics.clone();
+    tokio::spawn(async move {
+        loop {
+            tokio::time::sleep(Duration::from_secs(5)).await;
+            upkeep.run_upkeep();
+        }
+    });
+    Ok(metrics)
+}
+
 async fn serve(args: Args) -> Result<(), BoxError> {
     let new_ids = args.new_ids()?;
     let listener = listen(args.listen).await?;
     let repository = open_database(&args).await;
     let repository =
         repository.map_err(|error| format!("cannot use {}: {error}", args.db.display()))?;
-    let metrics = PrometheusBuilder::new().install_recorder()?;
+    let metrics = install_recorder()?;
     let users = match new_ids {
         NewIds::Confirmed => confirmed(&args, &repository).await?,
         NewIds::Announced => announced(&args, &repository)?,
@@ -182,7 +196,7 @@ async fn open_database(args: &Args) -> Result<Repository, BoxError> {
 }
 
 async fn confirmed(args: &Args, repository: &Repository) -> Result<Keyspace<u64>, BoxError> {
-    let users = Keyspace::for_table(&repository.pool, "users", "id").await?;
+    let users = Keyspace::for_table(&repository.pool, "users", "id").await?.name("users");
     Ok(users.adjust_filter(|filter| adjusted(filter, args)).start()?)
 }
 

@@ -21,7 +21,7 @@ pub struct App {
 
 impl App {
     pub async fn start(cache: Cache, table: Table) -> Result<Self, BoxError> {
-        let users = Keyspace::for_table(&table.pool, "users", "id").await?.start()?;
+        let users = Keyspace::for_table(&table.pool, "users", "id").await?.name("users").start()?;
         Ok(Self { users, cache, table })
     }
 

@@ -17,6 +17,8 @@ pub(crate) struct Query {
     call: Box<Call>,
     /// The crate wrote it: it answers for every key, as that key was asked, or fails.
     pub(crate) is_exact: bool,
+    /// How many statements storage runs for one call.
+    pub(crate) statements: u32,
 }
 
 impl Query {
@@ -37,7 +39,7 @@ impl Query {
                 Ok(found.iter().map(|key| EncodedKey::new(key).as_bytes().into()).collect())
             })
         });
-        Self { call, is_exact: false }
+        Self { call, is_exact: false, statements: 1 }
     }
 
     pub(super) async fn run(&self, keys: Vec<&[u8]>) -> Found {

@@ -16,7 +16,7 @@ use crate::outcome::PassReason;
 use crate::sync::{Once, lock};
 use crate::wait::Taker;
 
-const CALLS_PER_SECOND: u32 = 100;
+const STATEMENTS_PER_SECOND: u32 = 100;
 const COMPARISON_GAP: Duration = Duration::from_millis(100);
 const RETRY_GAP: Duration = Duration::from_secs(1);
 const WARNING_GAP: Duration = Duration::from_secs(60);
@@ -199,8 +199,9 @@ impl Confirmer {
         if self.is_paced() && keys.len() < settings.max_keys {
             wait_until(self.next_call).await;
         }
-        let gap = Duration::from_secs(1) / settings.calls_per_second.unwrap_or(CALLS_PER_SECOND);
-        self.next_call = Instant::now() + gap;
+        let rate =
+            settings.calls_per_second.unwrap_or(STATEMENTS_PER_SECOND / self.query.statements);
+        self.next_call = Instant::now() + Duration::from_secs(1) / rate;
         // A call that no request waits for holds up the queue all the same.
         self.state.oldest_asked.fetch_min(self.clock.now().0, Relaxed);
         self.counters.event(Event::ConfirmQuery);

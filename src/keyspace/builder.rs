@@ -120,14 +120,14 @@ impl<K: Key> KeyspaceBuilder<K> {
     /// As [`confirm`](Self::confirm), for a query that this crate wrote. It answers for every key, as
     /// that key was asked, or fails. So it need not earn trust, and is not asked twice.
     #[cfg(any(feature = "postgres", feature = "mysql", feature = "sqlite"))]
-    pub(crate) fn confirm_exactly<F, Fut>(self, existing: F) -> Self
+    pub(crate) fn confirm_exactly<F, Fut>(self, statements: u32, existing: F) -> Self
     where
         K: DecodeKey,
         F: Fn(Vec<K>) -> Fut + Send + Sync + 'static,
         Fut: Future<Output = Result<Vec<K>, BoxError>> + Send + 'static,
     {
         let mut query = Query::new(existing);
-        query.is_exact = true;
+        (query.is_exact, query.statements) = (true, statements);
         Self { confirm: Some(query), ..self }
     }
 
@@ -147,7 +147,7 @@ impl<K: Key> KeyspaceBuilder<K> {
     ///
     /// By default the cap is 100 while requests overlap, so that a request in a flood waits about
     /// 10 ms, and there is none for one client that waits for each answer. A cap that you set holds for that
-    /// client too.
+    /// client too. `for_table` sends PostgreSQL two statements in each call, so its default there is 50.
     pub fn confirms_per_second(self, confirms_per_second: u32) -> Self {
         Self { confirms_per_second: Some(confirms_per_second), ..self }
     }

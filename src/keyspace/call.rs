@@ -237,6 +237,15 @@ impl Call {
         scope.is_second_hand || scope.has_looked_up_other && is_undisclosed
     }
 
+    /// A comment that a guard beneath found missing says nothing of its article, so the article must
+    /// not be reported or sent to the confirm query. The miss still counts against the caller.
+    #[inline]
+    pub(crate) fn disown_miss_of_other_key(&mut self, state: &KeyspaceState, scope: &Scope) {
+        if scope.is_second_hand && self.risk == Risk::KnownKey && state.confirm().is_some() {
+            self.request = None;
+        }
+    }
+
     pub(crate) fn store<A: Send + Sync + 'static>(
         &mut self,
         state: &KeyspaceState,

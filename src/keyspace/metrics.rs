@@ -1,11 +1,12 @@
 //! A report as metrics. Labels come only from closed lists, so no client can add a series.
 
-use metrics::{Label, counter, describe_counter, describe_gauge, gauge};
+use metrics::{Histogram, Label, counter, gauge, histogram};
+use metrics::{describe_counter, describe_gauge, describe_histogram};
 
 use super::report::Report;
 use super::state::KeyspaceState;
 use crate::confirm::health::ConfirmHealth;
-use crate::counters::{Counter, Event, Totals, WAIT_BUCKET_MILLIS};
+use crate::counters::{Counter, Event, Totals};
 use crate::feed::health::FeedHealth;
 use crate::filter::health::FilterHealth;
 use crate::limit::health::LimitHealth;
@@ -14,6 +15,7 @@ use crate::outcome::{AlarmState, NotStored, Outcome, PassReason, WaitKind};
 use crate::sync::lock;
 
 const NAN: f64 = f64::NAN;
+const WAITS: &str = "miss_guard_wait_seconds";
 const PASSED: &str = "Calls passed on because the guard was unsure.";
 
 struct Export {
@@ -27,9 +29,11 @@ pub(super) fn export(state: &KeyspaceState) {
     let (report, totals) = Report::of(state);
     let added = totals.since(&exported);
     let export = Export { keyspace: Label::new("keyspace", state.name.clone()), added };
-    export.calls(&report);
-    export.waits(&totals);
     *exported = totals;
+    export.calls(&report);
+    describe_histogram!(WAITS, "How long requests waited.");
+    // A rate over a series that appears with its first wait would leave that wait out.
+    WaitKind::ALL.iter().for_each(|&kind| drop(waits(state, kind)));
     export.limit(&report.limit);
     export.negative_cache(&report.negative_cache);
     report.filter.iter().for_each(|filter| export.filter(filter));
@@ -38,6 +42,10 @@ pub(super) fn export(state: &KeyspaceState) {
         export.rejections();
     }
     report.feed.iter().for_each(|feed| export.feed(feed));
+}
+
+pub(super) fn waits(state: &KeyspaceState, kind: WaitKind) -> Histogram {
+    histogram!(WAITS, "keyspace" => state.name.clone(), "on" => kind.as_str())
 }
 
 impl Export {
@@ -94,26 +102,6 @@ impl Export {
         for state in AlarmState::ALL {
             let labels = self.labels(&[("state", state.as_str())]);
             gauge!("miss_guard_alarm", labels).set(f64::from(state == alarm));
-        }
-    }
-
-    /// The series of a Prometheus histogram. A `metrics` histogram would make the recorder keep a
-    /// sample of every wait until the next scrape, which a flood could grow without bound.
-    fn waits(&self, totals: &Totals) {
-        describe_counter!("miss_guard_wait_seconds_bucket", "Waits of at most `le` seconds.");
-        describe_counter!("miss_guard_wait_seconds_count", "Waits that have ended.");
-        describe_gauge!("miss_guard_wait_seconds_sum", "The time that they took.");
-        for &kind in WaitKind::ALL {
-            let (on, mut waits) = (("on", kind.as_str()), 0);
-            let ends = WAIT_BUCKET_MILLIS.map(|millis| (millis as f64 / 1e3).to_string());
-            for (bucket, end) in ends.iter().map(String::as_str).chain(["+Inf"]).enumerate() {
-                waits += self.added.get(Counter::Waits(kind, bucket));
-                let labels = self.labels(&[on, ("le", end)]);
-                counter!("miss_guard_wait_seconds_bucket", labels).increment(waits);
-            }
-            counter!("miss_guard_wait_seconds_count", self.labels(&[on])).increment(waits);
-            let seconds = totals.get(Counter::WaitMicroseconds(kind)) as f64 / 1e6;
-            gauge!("miss_guard_wait_seconds_sum", self.labels(&[on])).set(seconds);
         }
     }
 

@@ -24,6 +24,8 @@ impl Wait {
         let now = state.clock.now();
         let waited = now.since(self.began);
         state.counters.waited(self.kind, waited);
+        #[cfg(feature = "metrics")]
+        super::metrics::waits(state, self.kind).record(waited);
         tracing::debug!(keyspace = &*state.name, on = self.kind.as_str(), ?waited, "a wait ended");
         now
     }

@@ -273,6 +273,7 @@ where
             (outcome, _) => outcome,
         };
         answer.iter_mut().for_each(|response| self.config.lookup.set_outcome(response, outcome));
+        self.call.disown_miss_of_other_key(&self.config.state, &self.scope);
         let sender = || self.sender.as_deref().copied().unwrap_or_default();
         self.call.end(&self.config.state, outcome, Some(verdict), sender);
         self.step = Step::Done(Some(outcome));

@@ -177,8 +177,9 @@ impl fmt::Display for Advice {
 fn passed(reason: PassReason) -> &'static str {
     match reason {
         PassReason::KeyUnreadable => {
-            "the lookup cannot read a key from the requests; check the parameter's name and the key's \
-             type, or have the handler refuse such requests before it asks storage"
+            "the lookup cannot read a key from the requests; check the parameter's name, the key's type \
+             and that an axum app has the feature `axum`, or have the handler refuse such \
+             requests before it asks storage"
         }
         PassReason::KeyTooLong => {
             "the keys are longer than `MAX_KEY_BYTES`; have the handler refuse them before it asks storage"

@@ -165,6 +165,7 @@ impl Observer {
                     keyspace,
                     lookups,
                     absorbed_share,
+                    top_caller,
                     "a flood of missing keys is being absorbed"
                 );
             }

@@ -21,6 +21,9 @@ pub trait Driver: sqlx::Database {
     /// have ended the statement by then, or abandoned statements would pile up there.
     const DEAD_AFTER: Duration;
 
+    /// How many statements the server runs when [`fetch`](Self::fetch) is given one.
+    const STATEMENTS_PER_FETCH: u32 = 1;
+
     /// A statement for each new connection.
     fn set_up() -> Option<String> {
         None

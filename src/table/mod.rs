@@ -109,7 +109,7 @@ impl<K> Keyspace<K> {
                 table = target.table,
                 columns = target.column_list(),
                 "no index has these columns in this order, so the scan and the confirm query may \
-                 read the whole table many times; create one"
+                 read the whole table many times; create one, on a view's tables if this is a view"
             );
         }
 
@@ -121,7 +121,8 @@ impl<K> Keyspace<K> {
         }
         let builder = Keyspace::builder(target.keyspace_name.clone()).filter(filter);
         let confirm = Arc::new(Confirm::new(session, target, dialect));
-        Ok(builder.confirm_exactly(move |keys| confirm.clone().existing(keys)))
+        Ok(builder
+            .confirm_exactly(DB::STATEMENTS_PER_FETCH, move |keys| confirm.clone().existing(keys)))
     }
 
     /// [`for_table`](Self::for_table) for an app that has no sqlx 0.9 pool, such as one on Diesel.

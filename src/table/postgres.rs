@@ -20,6 +20,7 @@ impl Driver for Postgres {
     type Dialect = Catalog;
 
     const DEAD_AFTER: Duration = STATEMENT_TIMEOUT.saturating_add(Duration::from_secs(5));
+    const STATEMENTS_PER_FETCH: u32 = 2;
 
     fn fetch(connection: &mut PgConnection, sql: String) -> BoxFuture<'_, sqlx::Result<Vec<Row>>> {
         // Statements that are sent together form a transaction, and these settings end with it. So

@@ -1,6 +1,7 @@
 //! Guards that are put on a route's handlers, with no route string.
 
 use std::collections::HashMap;
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
@@ -92,6 +93,36 @@ async fn a_guard_tells_only_its_audience() {
     assert_eq!(status(&app, "GET /members/7").await, 401);
     assert!(ask(&signed_in, "GET /members/7").await.is_rejected());
     assert_eq!(status(&signed_in, "GET /private/7").await, 401);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_strangers_write_gets_its_401_where_only_reads_are_public() {
+    #[derive(Clone)]
+    struct SignedIn;
+
+    let user = filtered([1_u64]).path("id").existence_is_public().must_exist_for([Method::DELETE]);
+    let user = user.reject_writes_only_with::<SignedIn>();
+    let handlers = get(async || "found").delete(async || StatusCode::UNAUTHORIZED);
+    let app = Router::new().route("/users/{id}", user.guard(handlers));
+    assert!(ask(&app, "GET /users/7").await.is_rejected());
+    assert_eq!(status(&app, "DELETE /users/7").await, 401);
+    assert!(ask(&app.layer(Extension(SignedIn)), "DELETE /users/7").await.is_rejected());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_key_is_not_taken_for_missing_when_a_guard_beneath_rejects_another() {
+    let existing = async |ids: Vec<u64>| Ok::<_, Infallible>(ids);
+    let filter = Filter::bloom(Source::keys([1]), NewKeys::Confirmed).check_one_in(0);
+    let articles = Keyspace::builder("articles").filter(filter).confirm(existing).start().unwrap();
+    let article = articles.path("article").existence_is_public();
+    let comment = filtered([1_u64]).path("comment").existence_is_public();
+    let handlers = article.guard(comment.guard(get(async || "found")));
+    let app = Router::new().route("/articles/{article}/comments/{comment}", handlers);
+    for comment in 2..50 {
+        assert_eq!(status(&app, &format!("GET /articles/1/comments/{comment}")).await, 404);
+    }
+    let report = articles.report();
+    assert_eq!((report.missing.top.len(), report.confirm.unwrap().queries), (0, 0));
 }
 
 /// Author 1 has an article, and so has the list with no filter.

@@ -15,8 +15,10 @@ use crate::fixture::{CACHED, MISSING, STORED, Users, exact_filter, seconds};
 use crate::site::{FLOODER, flood, refusals, site};
 
 /// Tests share it, so each names its own keyspace.
-static EXPORTER: LazyLock<PrometheusHandle> =
-    LazyLock::new(|| PrometheusBuilder::new().install_recorder().unwrap());
+static EXPORTER: LazyLock<PrometheusHandle> = LazyLock::new(|| {
+    let builder = PrometheusBuilder::new().set_buckets(&[0.01, 0.025, 0.25, 1.0]).unwrap();
+    builder.install_recorder().unwrap()
+});
 
 /// Each series of a keyspace, less that label, and its value.
 fn series(exporter: &PrometheusHandle, keyspace: &str) -> BTreeMap<String, f64> {
@@ -187,7 +189,8 @@ async fn waits_are_a_cumulative_histogram() {
     {
         assert_eq!(waits("bucket", format!(",le=\"{end}\"")), expected, "{end}");
     }
-    assert_eq!([waits("count", String::new()), waits("sum", String::new())], [5.0, 1.46]);
+    assert_eq!(waits("count", String::new()), 5.0);
+    assert!((waits("sum", String::new()) - 1.46).abs() < 1e-9);
 }
 
 /// Holds an export up at its first counter, until it is told to go on or a moment has passed.

@@ -198,7 +198,7 @@ async fn metrics_are_exact_and_neither_they_nor_stats_show_keys() {
         users.expect(200, 1..=10).await;
         users.expect(404, [MISSING]).await;
         let (_, metrics) = users.client.get("/metrics").await;
-        let found = format!("{{keyspace=\"users.id\",outcome=\"storage_hit\"}} {}\n", round * 10);
+        let found = format!("{{keyspace=\"users\",outcome=\"storage_hit\"}} {}\n", round * 10);
         assert!(metrics.contains(&found), "{metrics}");
         assert!(!format!("{metrics}{}", users.stats().await).contains(&MISSING.to_string()));
     }

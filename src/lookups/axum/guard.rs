@@ -116,6 +116,11 @@ impl<K: Key> RouteGuard<K> {
         self.adjust(|lookup| lookup.must_exist_for(methods))
     }
 
+    /// Leaves a stranger's write to the handler. See [`HttpLookup::reject_writes_only_with`].
+    pub fn reject_writes_only_with<T: Send + Sync + 'static>(&self) -> Self {
+        self.adjust(HttpLookup::reject_writes_only_with::<T>)
+    }
+
     /// Changes any other setting of the [`HttpLookup`]:
     /// `guard.adjust(|lookup| lookup.caller_from_extension::<UserId>())`.
     pub fn adjust(&self, adjust: impl FnOnce(HttpLookup<K>) -> HttpLookup<K>) -> Self {

@@ -139,6 +139,7 @@ where
         kept.target = Some(Box::new(Head::target(request).clone()));
         // A write that may create any record must still empty the cache.
         let must_exist = self.must_exist_for.contains(method)
+            && (self.may_reject_write)(request.extensions())
             && (!self.writes_anywhere || method == Method::DELETE)
             && !self.hides_its_url(request);
         Poll::Ready(match *method {

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use http::{HeaderMap, Method, Request, Response, StatusCode};
+use http::{Extensions, HeaderMap, Method, Request, Response, StatusCode};
 
 use super::callers::{Callers, caller_options};
 use super::locate::{ByRequest, Locate};
@@ -61,6 +61,7 @@ pub struct HttpLookup<K> {
     pub(super) read_only_posts: Vec<String>,
     pub(super) writes_anywhere: bool,
     pub(super) must_exist_for: Vec<Method>,
+    pub(super) may_reject_write: fn(&Extensions) -> bool,
     /// Whether a success is the same for a missing key, as an empty list is.
     pub(crate) is_list: bool,
     pub(super) warned_of_axum: Arc<Once>,
@@ -81,6 +82,7 @@ impl<K: Key> HttpLookup<K> {
             read_only_posts: Vec::new(),
             writes_anywhere: false,
             must_exist_for: Vec::new(),
+            may_reject_write: |_| true,
             is_list: false,
             warned_of_axum: Arc::default(),
             labels_storage_hits: false,
@@ -124,6 +126,13 @@ impl<K: Key> HttpLookup<K> {
     pub fn must_exist_for(mut self, methods: impl IntoIterator<Item = Method>) -> Self {
         self.must_exist_for.extend(methods);
         self
+    }
+
+    /// Limits [`must_exist_for`](Self::must_exist_for) to requests that have the extension `T`, which
+    /// your authentication layer adds. Other writes go to the handler, and get its 401 even if the
+    /// record is missing. Use it where anyone may read, and only members may write.
+    pub fn reject_writes_only_with<T: Send + Sync + 'static>(self) -> Self {
+        Self { may_reject_write: |extensions| extensions.get::<T>().is_some(), ..self }
     }
 
     /// Declares that a POST to this exact path, or axum route, creates nothing.
