@@ -3,7 +3,6 @@
 #[path = "../benches/support/mod.rs"]
 mod support;
 
-use std::cell::Cell;
 use std::convert::Infallible;
 use std::future::ready;
 use std::sync::Arc;

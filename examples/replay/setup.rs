@@ -90,8 +90,7 @@ impl Setups {
             Filter::bloom(Source::keys(existing.iter().cloned()), NewKeys::Announced)
                 .check_one_in(0)
         };
-        // Or what one set-up hears would empty the others' caches.
-        let lookup = || by_url().existence_is_public().ignore_other_keyspaces();
+        let lookup = || by_url().existence_is_public();
         let handler = Handler::default();
         let remembering = |name| {
             let urls = urls().start()?;

@@ -132,7 +132,6 @@ impl FilterState {
     }
 
     /// A few keys that existed when the filter was scanned.
-    #[allow(dead_code)]
     pub(crate) fn sample(&self) -> Vec<Box<[u8]>> {
         self.view.load().loaded.as_ref().map_or(Vec::new(), |loaded| loaded.sample.clone())
     }
