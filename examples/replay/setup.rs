@@ -5,7 +5,7 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::{Request, Response};
+use http::{Method, Request, Response};
 use http_body::Body;
 use http_body_util::BodyExt;
 use http_body_util::combinators::UnsyncBoxBody;
@@ -60,7 +60,8 @@ impl Setup {
             // A write whose answer is dropped half-way would look like a client that hung up.
             let Ok(_) = response.collect().await;
         }
-        self.empty += u64::from(outcome == Some(Outcome::EmptyHit));
+        let is_lookup = matches!(entry.method, Method::GET | Method::HEAD);
+        self.empty += u64::from(is_lookup && outcome == Some(Outcome::EmptyHit));
         if outcome.is_some_and(Outcome::is_absorbed) && !entry.was_missing() {
             self.wrong_not_found += u64::from(entry.succeeded());
             self.masked_errors += u64::from(!entry.succeeded());

@@ -118,7 +118,8 @@ async fn a_key_is_not_taken_for_missing_when_a_guard_beneath_rejects_another() {
     let comment = filtered([1_u64]).path("comment").existence_is_public();
     let handlers = article.guard(comment.guard(get(async || "found")));
     let app = Router::new().route("/articles/{article}/comments/{comment}", handlers);
-    for comment in 2..50 {
+    // Too few for a debt, which would send the article to the query.
+    for comment in 2..8 {
         assert_eq!(status(&app, &format!("GET /articles/1/comments/{comment}")).await, 404);
     }
     let report = articles.report();
