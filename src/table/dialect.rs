@@ -54,7 +54,7 @@ pub trait Dialect: Sized + Send + Sync + 'static {
     fn is_indexed(session: &Session, target: &Target) -> impl Future<Output = Option<bool>> + Send;
 
     /// The forms in which the column at this position may hold a part of a key. There are none if
-    /// it cannot hold it. `None` means that asking could fail the statement.
+    /// it cannot hold it. `None` means that asking could fail the statement or mislead.
     fn stored_forms(&self, target: &Target, column: usize, part: Value) -> Option<Vec<Value>>;
 
     /// A statement with a column `n`, and a row for each position that is found or for [`CHANGED`].

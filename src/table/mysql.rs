@@ -50,6 +50,8 @@ impl Driver for MySql {
 
 pub struct Catalog {
     types: Vec<Type>,
+    /// If not, the server takes a handler's UTF-8 for other characters than ours.
+    speaks_utf8: bool,
 }
 
 struct Type {
@@ -63,7 +65,11 @@ impl Dialect for Catalog {
     const SYNTAX: Syntax = Syntax { quotes: &[('`', '`'), ('"', '"')], folds_case: false };
 
     async fn inspect(session: &Session, target: &Target) -> Result<Self, TableError> {
-        let server = session.last_row(format!("SELECT {IS_READ_ONLY} AS replica")).await?;
+        let sql = format!(
+            "SELECT {IS_READ_ONLY} AS replica, @@character_set_client LIKE 'utf8%' \
+             AND @@character_set_connection = @@character_set_client AS speaks_utf8"
+        );
+        let server = session.last_row(sql).await?;
         if server.get("replica") != Some("0") || is_replicating(session).await {
             return Err(TableError::Replica);
         }
@@ -71,7 +77,7 @@ impl Dialect for Catalog {
         for column in &target.columns {
             types.push(Type::of(session, target, column).await?);
         }
-        Ok(Self { types })
+        Ok(Self { types, speaks_utf8: server.get("speaks_utf8") == Some("1") })
     }
 
     async fn estimate_rows(session: &Session, target: &Target) -> Option<u64> {
@@ -95,6 +101,7 @@ impl Dialect for Catalog {
             (&Value::Integer(n), ..) if i64::try_from(n).is_err() && u64::try_from(n).is_err() => {
                 Vec::new()
             }
+            (Value::Text(text), ..) if !self.speaks_utf8 && !text.is_ascii() => return None,
             (_, Kind::Uuid, Kind::Text) => part.uuid_as_text(),
             _ => vec![part],
         })

@@ -41,6 +41,7 @@ impl Driver for Postgres {
 
 pub struct Catalog {
     types: Vec<Type>,
+    /// The database's, or `garbled` if the server takes a handler's UTF-8 for something else.
     encoding: String,
 }
 
@@ -56,7 +57,9 @@ impl Dialect for Catalog {
     const SYNTAX: Syntax = Syntax { quotes: &[('"', '"')], folds_case: true };
 
     async fn inspect(session: &Session, target: &Target) -> Result<Self, TableError> {
-        let sql = "SELECT pg_is_in_recovery() AS replica, getdatabaseencoding() AS encoding";
+        let sql = "SELECT pg_is_in_recovery() AS replica, \
+                   CASE WHEN pg_client_encoding() = 'UTF8' OR getdatabaseencoding() = 'SQL_ASCII' \
+                   THEN getdatabaseencoding() ELSE 'garbled' END AS encoding";
         let server = session.last_row(sql.into()).await?;
         if server.get("replica") != Some("f") {
             return Err(TableError::Replica);

@@ -8,7 +8,7 @@ use sqlx::{Executor, PgPool};
 use tower_miss_guard::Keyspace;
 use tower_miss_guard::table::TableError;
 
-use crate::database::{Db, assert_finds, last_error, scanned, scanned_keys};
+use crate::database::{Db, assert_finds, last_error, scanned, scanned_keys, strings};
 use crate::servers::{MySql, PgBouncer, Proxy};
 use crate::support::until;
 
@@ -150,5 +150,28 @@ async fn it_works_through_pgbouncer_and_leaves_no_setting_behind(db: Db) {
         assert_finds(&users, &[id], &[id + 1]).await;
         let changed = pool.fetch_all("SELECT name FROM pg_settings WHERE source = 'session' AND setting <> reset_val AND name !~* 'datestyle|timezone|encoding'");
         assert_eq!(changed.await.unwrap().len(), 0);
+    }
+}
+
+test_on!(a_connection_that_is_not_in_utf8_hides_no_row: postgres, mysql);
+async fn a_connection_that_is_not_in_utf8_hides_no_row(db: Db) {
+    db.run("CREATE TABLE t (name varchar(20) PRIMARY KEY)").await;
+    let settings: &[&str] = db.pick(
+        &["SET client_encoding = 'LATIN1'"],
+        &["SET NAMES latin1", "SET character_set_connection = latin1"],
+        &[],
+    );
+    for &setting in settings {
+        db.run("DELETE FROM t").await;
+        with_pool!(db, pool => {
+            let options = pool.options().clone().after_connect(move |connection, _| {
+                Box::pin(async move { connection.execute(setting).await.map(drop) })
+            });
+            let pool = options.connect_lazy(&db.url()).unwrap();
+            let names = scanned(Keyspace::for_table(&pool, "t", "name").await.unwrap()).await;
+            pool.execute("INSERT INTO t VALUES ('οδοσ'), ('bob')").await.unwrap();
+            pool.fetch_one("SELECT 1 FROM t WHERE name = 'οδοσ'").await.unwrap();
+            assert_finds(&names, &strings(["οδοσ", "bob"]), &strings(["eve"])).await;
+        });
     }
 }
