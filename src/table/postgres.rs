@@ -179,10 +179,17 @@ impl Type {
     async fn of(session: &Session, target: &Target, column: &Column) -> Result<Self, TableError> {
         let sql = format!(
             "SELECT oid, typname, format('%s.%I', typnamespace::regnamespace, typname) AS name, \
-             format_type(oid, NULL) AS shown FROM pg_type WHERE oid = {}",
+             format_type(oid, NULL) AS shown, pg_type_is_visible(oid) AS visible \
+             FROM pg_type WHERE oid = {}",
             base_type(target, column)
         );
         let row = session.last_row(sql).await.map_err(|error| explain(error, target, column))?;
+        let found = row.get("shown").unwrap_or_default();
+        // It would be sorted as `citext` but compared as `text`, which skips rows and the index.
+        if row.get("typname") == Some("citext") && row.get("visible") != Some("t") {
+            let remedy = "put that type's schema in the role's `search_path`, and grant it USAGE";
+            return Err(column.refuse(found, remedy));
+        }
         let stored = match row.get("typname") {
             Some("int2" | "int4" | "int8") => Some(Kind::Integer),
             Some("text" | "varchar" | "bpchar" | "citext") => Some(Kind::Text),
@@ -194,7 +201,7 @@ impl Type {
             |&kind: &Kind| kind == column.key || column.key == Kind::Uuid && kind != Kind::Integer;
         match stored.filter(fits) {
             Some(kind) => Ok(Self { kind, oid: row.parse("oid")?, name: row.parse("name")? }),
-            None => Err(column.misfit(row.get("shown").unwrap_or_default(), stored)),
+            None => Err(column.misfit(found, stored)),
         }
     }
 }

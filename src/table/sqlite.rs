@@ -61,9 +61,8 @@ impl Dialect for Catalog {
             check_type(column, declared)?;
             // Hex is read as text in the file's encoding.
             if encoding != "UTF-8" && matches!(column.key, Kind::Text | Kind::Uuid) {
-                let (column, found) = (column.quoted.clone(), format!("{declared} in {encoding}"));
                 let remedy = "convert the database to UTF-8, or write a `confirm` query";
-                return Err(TableError::KeyType { column, found, remedy });
+                return Err(column.refuse(&format!("{declared} in {encoding}"), remedy));
             }
             // sqlx stores a `Uuid` as a blob even in a `TEXT` column, where no `String` equals it.
             let (name, table) = (&column.quoted, &target.table);

@@ -90,6 +90,10 @@ impl Column {
             Some(Kind::Uuid) => "use `Uuid` as the key, with the `uuid` feature",
             None => "name a view that casts it to an integer or text, or write a `confirm` query",
         };
+        self.refuse(found, remedy)
+    }
+
+    pub(super) fn refuse(&self, found: &str, remedy: &'static str) -> TableError {
         TableError::KeyType { column: self.quoted.clone(), found: found.into(), remedy }
     }
 }

@@ -5,7 +5,7 @@ use tower_miss_guard::Keyspace;
 use tower_miss_guard::table::TableError;
 use uuid::Uuid;
 
-use crate::database::{Db, assert_finds, scanned};
+use crate::database::{Db, assert_finds, scanned, strings};
 use crate::support::Logs;
 
 macro_rules! assert_refused {
@@ -94,4 +94,17 @@ async fn a_column_with_no_index_is_guarded_with_a_warning(db: Db) {
 
     assert_finds(&db.keyspace("t", "c").await, &[3], &[2]).await;
     assert_eq!(logs.lines_with("no index"), 1);
+}
+
+test_on!(citext_is_refused_if_its_operators_are_out_of_reach: postgres);
+async fn citext_is_refused_if_its_operators_are_out_of_reach(db: Db) {
+    db.run(
+        "CREATE SCHEMA extras; CREATE EXTENSION citext SCHEMA extras;
+         CREATE TABLE t (name extras.citext PRIMARY KEY); INSERT INTO t VALUES ('alice')",
+    )
+    .await;
+    assert_refused!(db.builder::<String>("t", "name"), KeyType, "`search_path`");
+
+    db.run("ALTER USER postgres SET search_path = public, extras").await;
+    assert_finds(&db.keyspace("t", "name").await, &strings(["ALICE"]), &strings(["eve"])).await;
 }
