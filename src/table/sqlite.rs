@@ -40,8 +40,8 @@ impl Dialect for Catalog {
 
     async fn inspect(session: &Session, target: &Target) -> Result<Self, TableError> {
         let (schema, table) = schema_and_table(target);
-        let sql = format!("PRAGMA {schema}table_xinfo({})", Self::SYNTAX.quote(table));
-        let described = match session.rows(sql).await {
+        let pragma = |name| format!("PRAGMA {schema}{name}({})", Self::SYNTAX.quote(table));
+        let described = match session.rows(pragma("table_xinfo")).await {
             // SQLite has no code for this error.
             Err(error) if error.to_string().contains("unknown database") => Vec::new(),
             described => described?,
@@ -51,6 +51,8 @@ impl Dialect for Catalog {
         }
         let encoding: String =
             session.last_row("PRAGMA encoding".into()).await?.parse("encoding")?;
+        let listed = session.rows(pragma("table_list")).await?;
+        let is_view = listed.iter().any(|row| row.get("type") == Some("view"));
         for column in &target.columns {
             let is_it = |name: &str| name.eq_ignore_ascii_case(&column.name);
             let declared = match described.iter().find(|row| row.get("name").is_some_and(is_it)) {
@@ -58,7 +60,10 @@ impl Dialect for Catalog {
                 None if is_it("rowid") => "INTEGER",
                 None => return Err(target.no_column(column)),
             };
-            check_type(column, declared)?;
+            // A view also says `BLOB` of a column that has no type, or several.
+            if !(is_view && declared == "BLOB") {
+                check_type(column, declared)?;
+            }
             // Hex is read as text in the file's encoding.
             if encoding != "UTF-8" && matches!(column.key, Kind::Text | Kind::Uuid) {
                 let remedy = "convert the database to UTF-8, or write a `confirm` query";
@@ -70,8 +75,8 @@ impl Dialect for Catalog {
                 "SELECT typeof(t.{name}) AS held FROM {table} t WHERE t.{name} NOTNULL LIMIT 1"
             );
             let first = session.rows(sql).await?.pop();
-            if column.key == Kind::Text && first.is_some_and(|row| row.get("held") == Some("blob"))
-            {
+            let holds_blobs = first.is_some_and(|row| row.get("held") == Some("blob"));
+            if holds_blobs && matches!(column.key, Kind::Text | Kind::Integer) {
                 return Err(
                     column.misfit(&format!("{declared} with blobs in it"), Some(Kind::Bytes))
                 );

@@ -221,3 +221,16 @@ async fn the_confirm_query_uses_the_index(db: Db) {
         assert!(read < 5000, "{column_type}: {read} rows were read");
     }
 }
+
+test_on!(a_view_may_mix_columns_and_expressions: sqlite);
+async fn a_view_may_mix_columns_and_expressions(db: Db) {
+    db.run(
+        "CREATE TABLE t (id, slug TEXT, old TEXT, hash BLOB); INSERT INTO t VALUES (1, 'a', 'B', x'61');
+         CREATE VIEW v AS SELECT id, slug, hash FROM t UNION ALL SELECT id, lower(old), hash FROM t",
+    )
+    .await;
+    assert_finds(&db.keyspace("v", "slug").await, &strings(["a", "b"]), &strings(["B"])).await;
+    assert_finds(&db.keyspace("v", "id").await, &[1], &[2]).await;
+    assert!(db.builder::<String>("v", "hash").await.is_err());
+    assert!(db.builder::<i64>("v", "hash").await.is_err());
+}
