@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arc_swap::ArcSwap;
+use arc_swap::ArcSwapOption;
 
 use super::dialect::{Asked, CHANGED, Dialect};
 use super::session::Session;
@@ -19,36 +19,45 @@ const BYTES_AROUND_VALUE: usize = 40;
 pub(super) struct Confirm<D> {
     session: Session,
     target: Arc<Target>,
-    dialect: ArcSwap<D>,
+    /// `None` after a refusal, since the query alone does not notice every cause of one.
+    dialect: ArcSwapOption<D>,
 }
 
 impl<D: Dialect> Confirm<D> {
     pub(super) fn new(session: Session, target: Arc<Target>, dialect: D) -> Self {
-        Self { session, target, dialect: ArcSwap::from_pointee(dialect) }
+        Self { session, target, dialect: ArcSwapOption::from_pointee(dialect) }
     }
 
     pub(super) async fn existing<K: TableKey>(
         self: Arc<Self>,
         keys: Vec<K>,
     ) -> Result<Vec<K>, BoxError> {
-        let exists = match self.ask(&keys).await {
-            Ok(exists) => exists,
-            // Starting afresh mends a dead connection, a failover or an altered column. For
-            // anything else, it gives the error that names the remedy.
-            Err(_) => {
-                self.session.disconnect().await;
-                self.dialect.store(Arc::new(D::inspect(&self.session, &self.target).await?));
-                self.ask(&keys).await?
-            }
+        let answer = match self.dialect.load_full() {
+            Some(dialect) => self.ask(&dialect, &keys).await.ok(),
+            None => None,
+        };
+        let exists = match answer {
+            Some(exists) => exists,
+            None => self.ask(&*self.start_afresh().await?, &keys).await?,
         };
         Ok(keys.into_iter().zip(exists).filter_map(|(key, exists)| exists.then_some(key)).collect())
     }
 
-    async fn ask<K: TableKey>(&self, keys: &[K]) -> Result<Vec<bool>, TableError> {
-        let dialect = self.dialect.load_full();
+    /// Mends a dead connection, a failover or an altered column. For anything else, it gives the
+    /// error that names the remedy.
+    async fn start_afresh(&self) -> Result<Arc<D>, TableError> {
+        self.session.disconnect().await;
+        let inspected = D::inspect(&self.session, &self.target).await.map(Arc::new);
+        if !matches!(inspected, Err(TableError::Connect(_) | TableError::Query(_))) {
+            self.dialect.store(inspected.as_ref().ok().cloned());
+        }
+        inspected
+    }
+
+    async fn ask<K: TableKey>(&self, dialect: &D, keys: &[K]) -> Result<Vec<bool>, TableError> {
         let (mut exists, mut asked) = (vec![false; keys.len()], Vec::new());
         for (position, key) in keys.iter().enumerate() {
-            match self.stored_forms(&dialect, key.to_values()) {
+            match self.stored_forms(dialect, key.to_values()) {
                 Some(forms) => {
                     asked.extend(forms.into_iter().map(|values| Asked { position, values }))
                 }

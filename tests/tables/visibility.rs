@@ -93,6 +93,14 @@ async fn a_read_only_or_replicating_server_is_never_believed(db: Db) {
         .await;
     db.run("START REPLICA SQL_THREAD").await;
     assert!(matches!(db.builder::<i64>("users", "id").await, Err(TableError::Replica)));
+
+    // Once it is known for a replica, being writable does not clear it.
+    db.run("SET GLOBAL read_only = 1").await;
+    assert_unsure(&users, 12, "connect to the primary").await;
+    db.run("SET GLOBAL read_only = 0").await;
+    assert_unsure(&users, 13, "connect to the primary").await;
+    db.run("STOP REPLICA").await;
+    until_it_rejects(&users).await;
 }
 
 test_on!(a_session_that_keeps_its_snapshot_or_caps_rows_hides_none: mysql);
