@@ -61,7 +61,7 @@ pub trait Dialect: Sized + Send + Sync + 'static {
     fn confirm_sql(&self, target: &Target, asked: &[Asked]) -> String;
 
     /// A statement whose last row describes the first `rows` keys beyond `after`. Its `n` is their
-    /// number. Its `cells` has all their parts, as [`Value::parse`] reads them, between commas.
+    /// number. Its `cells` has all their parts, as [`Value::parse`] reads them, each then a comma.
     fn page_sql(&self, target: &Target, after: Option<&[Value]>, rows: usize) -> String;
 }
 

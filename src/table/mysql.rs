@@ -146,7 +146,10 @@ impl Dialect for Catalog {
             Kind::Bytes | Kind::Uuid => format!("'x', HEX(k{i})"),
         });
         let keys = target.first_keys(beyond, rows);
-        format!("SELECT COUNT(*) AS n, GROUP_CONCAT({cells}) AS cells FROM ({keys}) page")
+        format!(
+            "SELECT COUNT(*) AS n, GROUP_CONCAT({cells}, ',' SEPARATOR '') AS cells \
+             FROM ({keys}) page"
+        )
     }
 }
 

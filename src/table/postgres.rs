@@ -138,7 +138,7 @@ impl Dialect for Catalog {
             Kind::Uuid => format!("'x' || encode(uuid_send(k{i}), 'hex')"),
         });
         let keys = target.first_keys(beyond, rows);
-        format!("SELECT count(*) AS n, string_agg({cells}, ',') AS cells FROM ({keys}) page")
+        format!("SELECT count(*) AS n, string_agg({cells}, ',') || ',' AS cells FROM ({keys}) page")
     }
 }
 

@@ -40,6 +40,7 @@ struct Cursor {
 
 struct Page {
     row: Row,
+    keys: usize,
     next: Option<Cursor>,
 }
 
@@ -77,20 +78,24 @@ impl<DB: Driver> Scan<DB> {
         let began = Instant::now();
         let sql = dialect.page_sql(&self.target, cursor.after.as_deref(), cursor.rows);
         let row = self.session.last_row(sql).await?;
-        if row.parse::<usize>("n")? < cursor.rows {
-            return Ok(Page { row, next: None });
+        let (cells, width) = (row.get("cells").unwrap_or_default(), self.target.columns.len());
+        // MariaDB cuts a value short at `max_allowed_packet`. The next page has the rest.
+        let whole_cells = cells.bytes().filter(|&byte| byte == b',').count();
+        let keys = whole_cells / width;
+        if keys < cursor.rows && keys == row.parse::<usize>("n")? {
+            return Ok(Page { row, keys, next: None });
         }
-        let cells = row.get("cells").unwrap_or_default();
-        let last_cells = cells.rsplit(',').take(self.target.columns.len());
+        let last_cells = cells.rsplit(',').skip(1 + whole_cells % width).take(width);
         let mut last: Vec<_> = last_cells.map(parse).collect::<Result<_, _>>()?;
         last.reverse();
-        if cursor.after.as_ref() == Some(&last) {
+        if keys == 0 || cursor.after.as_ref() == Some(&last) {
             return Err(TableError::unexpected_answer());
         }
         let by_time = PAGE_TIME.div_duration_f64(began.elapsed());
         let by_bytes = PAGE_BYTES as f64 / cells.len() as f64;
         let rows = (cursor.rows as f64 * by_time.min(by_bytes).min(2.0)) as usize;
-        Ok(Page { row, next: Some(Cursor { after: Some(last), rows: rows.max(self.min_rows) }) })
+        let next = Some(Cursor { after: Some(last), rows: rows.max(self.min_rows) });
+        Ok(Page { row, keys, next })
     }
 }
 
@@ -98,7 +103,7 @@ impl Page {
     async fn push_to<K: TableKey>(&self, sink: &mut KeySink<K>) -> Result<(), TableError> {
         let mut cells = self.row.get("cells").unwrap_or_default().split(',');
         let mut values = Vec::new();
-        for _ in 0..self.row.parse::<usize>("n")? {
+        for _ in 0..self.keys {
             for _ in K::KINDS {
                 values.push(parse(cells.next().unwrap_or_default())?);
             }

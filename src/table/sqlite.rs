@@ -155,7 +155,7 @@ impl Dialect for Catalog {
             )
         });
         let keys = target.first_keys(Some(condition), rows);
-        format!("SELECT count(*) AS n, group_concat({cells}) AS cells FROM ({keys})")
+        format!("SELECT count(*) AS n, group_concat({cells}) || ',' AS cells FROM ({keys})")
     }
 }
 

@@ -43,3 +43,16 @@ async fn a_scan_passes_over_nulls_repeats_and_rows_that_no_key_can_name(db: Db) 
     assert_eq!(ids.report().confirm.unwrap().queries, 0);
     assert_finds(&ids, &[], &[0, 1, 233]).await;
 }
+
+test_on!(a_page_that_the_server_cuts_short_loses_no_key: mysql);
+async fn a_page_that_the_server_cuts_short_loses_no_key(db: Db) {
+    db.run("CREATE TABLE t (id int, hash varbinary(900), PRIMARY KEY (id, hash))").await;
+    db.run(&format!("INSERT INTO t SELECT i, repeat('x', i % 900) FROM {}", db.series(2500))).await;
+    db.run("SET GLOBAL max_allowed_packet = 65536").await;
+
+    let keys = db.keyspace::<(i32, Vec<u8>)>("t", ["id", "hash"]).await;
+    assert_eq!(scanned_keys(&keys), 2500);
+    let all: Vec<_> = (1..=2500).map(|id| (id, vec![b'x'; id as usize % 900])).collect();
+    assert_finds(&keys, &all, &[]).await;
+    assert_eq!(keys.report().confirm.unwrap().queries, 0);
+}
