@@ -142,6 +142,8 @@ impl Dialect for Catalog {
         });
         let cells = target.each(", ',', ", |i, _| match self.types[i].kind {
             Kind::Integer => format!("k{i}"),
+            // The server would convert each key even so.
+            Kind::Text if self.types[i].charset.starts_with("utf8") => format!("'t', HEX(k{i})"),
             Kind::Text => format!("'t', HEX(CONVERT(k{i} USING utf8mb4))"),
             Kind::Bytes | Kind::Uuid => format!("'x', HEX(k{i})"),
         });

@@ -132,7 +132,14 @@ impl Dialect for Catalog {
         let cells = target.each(" || ',' || ", |i, _| match self.types[i].kind {
             Kind::Integer => format!("k{i}::text"),
             Kind::Text => {
-                format!("'t' || encode(convert_to(k{i}::text, '{}'), 'hex')", self.hex_encoding())
+                let (text, encoding) = (format!("k{i}::text"), self.hex_encoding());
+                let hex = format!("'t' || encode(convert_to({text}, '{encoding}'), 'hex')");
+                // Hex takes most of a page's time, so it is kept for text that needs it.
+                let is_plain = match self.encoding.as_str() {
+                    "UTF8" => format!("strpos({text} COLLATE \"C\", ',') = 0"),
+                    _ => "false".into(),
+                };
+                format!("CASE WHEN {is_plain} THEN 's' || {text} ELSE {hex} END")
             }
             Kind::Bytes => format!("'x' || encode(k{i}, 'hex')"),
             Kind::Uuid => format!("'x' || encode(uuid_send(k{i}), 'hex')"),

@@ -1,6 +1,6 @@
 //! One part of a key, on its way to or from the database.
 //!
-//! Keys travel as decimal and hexadecimal digits, and in no other form. So a statement needs no
+//! Keys are sent as decimal and hexadecimal digits, and in no other form. So a statement needs no
 //! parameters and takes one round trip, which any pooler can carry, and no key can be read as SQL.
 
 use std::fmt;
@@ -23,10 +23,12 @@ pub enum Value {
 }
 
 impl Value {
-    /// Reads a cell of a scanned page: an integer, or `t` for text or `x` for bytes and then hex.
+    /// Reads a cell of a scanned page: an integer, `s` and then text with no comma, or `t` for text
+    /// or `x` for bytes and then hex.
     #[inline]
     pub(super) fn parse(cell: &str) -> Option<Self> {
         match cell.as_bytes() {
+            [b's', text @ ..] => Some(Self::Text(text.into())),
             [b't', digits @ ..] => const_hex::decode(digits).ok().map(Self::Text),
             [b'x', digits @ ..] => const_hex::decode(digits).ok().map(Self::Bytes),
             _ => cell.parse().ok().map(Self::Integer),

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tower_miss_guard::Keyspace;
 
-use crate::database::{Db, assert_finds, ready, scanned_keys};
+use crate::database::{Db, assert_finds, ready, scanned_keys, strings};
 use crate::support::until;
 
 const ROWS: u64 = 1_000_000;
@@ -54,5 +54,16 @@ async fn a_page_that_the_server_cuts_short_loses_no_key(db: Db) {
     assert_eq!(scanned_keys(&keys), 2500);
     let all: Vec<_> = (1..=2500).map(|id| (id, vec![b'x'; id as usize % 900])).collect();
     assert_finds(&keys, &all, &[]).await;
+    assert_eq!(keys.report().confirm.unwrap().queries, 0);
+}
+
+test_on!(a_scan_reads_text_as_it_was_written: postgres, mysql, sqlite);
+async fn a_scan_reads_text_as_it_was_written(db: Db) {
+    let names = strings(["", ",", "a,b", "s", "t61", "7", " josé", "😀"]);
+    db.run("CREATE TABLE t (name varchar(9))").await;
+    db.run(&format!("INSERT INTO t VALUES ('{}')", names.join("'), ('"))).await;
+
+    let keys = db.keyspace::<String>("t", "name").await;
+    assert_finds(&keys, &names, &[]).await;
     assert_eq!(keys.report().confirm.unwrap().queries, 0);
 }
