@@ -54,14 +54,14 @@ pub trait Dialect: Sized + Send + Sync + 'static {
     fn is_indexed(session: &Session, target: &Target) -> impl Future<Output = Option<bool>> + Send;
 
     /// The forms in which the column at this position may hold a part of a key. There are none if
-    /// it cannot hold it. `None` means that asking could fail the statement.
+    /// it cannot hold it. `None` means that asking could fail the statement or mislead.
     fn stored_forms(&self, target: &Target, column: usize, part: Value) -> Option<Vec<Value>>;
 
     /// A statement with a column `n`, and a row for each position that is found or for [`CHANGED`].
     fn confirm_sql(&self, target: &Target, asked: &[Asked]) -> String;
 
     /// A statement whose last row describes the first `rows` keys beyond `after`. Its `n` is their
-    /// number. Its `cells` has all their parts, as [`Value::parse`] reads them, between commas.
+    /// number. Its `cells` has all their parts, as [`Value::parse`] reads them, each then a comma.
     fn page_sql(&self, target: &Target, after: Option<&[Value]>, rows: usize) -> String;
 }
 

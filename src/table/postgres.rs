@@ -41,6 +41,7 @@ impl Driver for Postgres {
 
 pub struct Catalog {
     types: Vec<Type>,
+    /// The database's, or `garbled` if the server takes a handler's UTF-8 for something else.
     encoding: String,
 }
 
@@ -56,7 +57,9 @@ impl Dialect for Catalog {
     const SYNTAX: Syntax = Syntax { quotes: &[('"', '"')], folds_case: true };
 
     async fn inspect(session: &Session, target: &Target) -> Result<Self, TableError> {
-        let sql = "SELECT pg_is_in_recovery() AS replica, getdatabaseencoding() AS encoding";
+        let sql = "SELECT pg_is_in_recovery() AS replica, \
+                   CASE WHEN pg_client_encoding() = 'UTF8' OR getdatabaseencoding() = 'SQL_ASCII' \
+                   THEN getdatabaseencoding() ELSE 'garbled' END AS encoding";
         let server = session.last_row(sql.into()).await?;
         if server.get("replica") != Some("f") {
             return Err(TableError::Replica);
@@ -129,13 +132,20 @@ impl Dialect for Catalog {
         let cells = target.each(" || ',' || ", |i, _| match self.types[i].kind {
             Kind::Integer => format!("k{i}::text"),
             Kind::Text => {
-                format!("'t' || encode(convert_to(k{i}::text, '{}'), 'hex')", self.hex_encoding())
+                let (text, encoding) = (format!("k{i}::text"), self.hex_encoding());
+                let hex = format!("'t' || encode(convert_to({text}, '{encoding}'), 'hex')");
+                // Hex takes most of a page's time, so it is kept for text that needs it.
+                let is_plain = match self.encoding.as_str() {
+                    "UTF8" => format!("strpos({text} COLLATE \"C\", ',') = 0"),
+                    _ => "false".into(),
+                };
+                format!("CASE WHEN {is_plain} THEN 's' || {text} ELSE {hex} END")
             }
             Kind::Bytes => format!("'x' || encode(k{i}, 'hex')"),
             Kind::Uuid => format!("'x' || encode(uuid_send(k{i}), 'hex')"),
         });
         let keys = target.first_keys(beyond, rows);
-        format!("SELECT count(*) AS n, string_agg({cells}, ',') AS cells FROM ({keys}) page")
+        format!("SELECT count(*) AS n, string_agg({cells}, ',') || ',' AS cells FROM ({keys}) page")
     }
 }
 
@@ -176,10 +186,17 @@ impl Type {
     async fn of(session: &Session, target: &Target, column: &Column) -> Result<Self, TableError> {
         let sql = format!(
             "SELECT oid, typname, format('%s.%I', typnamespace::regnamespace, typname) AS name, \
-             format_type(oid, NULL) AS shown FROM pg_type WHERE oid = {}",
+             format_type(oid, NULL) AS shown, pg_type_is_visible(oid) AS visible \
+             FROM pg_type WHERE oid = {}",
             base_type(target, column)
         );
         let row = session.last_row(sql).await.map_err(|error| explain(error, target, column))?;
+        let found = row.get("shown").unwrap_or_default();
+        // It would be sorted as `citext` but compared as `text`, which skips rows and the index.
+        if row.get("typname") == Some("citext") && row.get("visible") != Some("t") {
+            let remedy = "put that type's schema in the role's `search_path`, and grant it USAGE";
+            return Err(column.refuse(found, remedy));
+        }
         let stored = match row.get("typname") {
             Some("int2" | "int4" | "int8") => Some(Kind::Integer),
             Some("text" | "varchar" | "bpchar" | "citext") => Some(Kind::Text),
@@ -191,7 +208,7 @@ impl Type {
             |&kind: &Kind| kind == column.key || column.key == Kind::Uuid && kind != Kind::Integer;
         match stored.filter(fits) {
             Some(kind) => Ok(Self { kind, oid: row.parse("oid")?, name: row.parse("name")? }),
-            None => Err(column.misfit(row.get("shown").unwrap_or_default(), stored)),
+            None => Err(column.misfit(found, stored)),
         }
     }
 }
