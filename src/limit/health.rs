@@ -33,12 +33,12 @@ pub struct LimitHealth {
 
 impl LimitHealth {
     pub(crate) fn of(limit: &Limit, totals: &Totals, window: &Totals) -> Self {
-        let places = lock(&limit.places);
+        let (places, now) = (lock(&limit.places), limit.clock.now());
         Self {
             enabled: limit.is_enabled.load(Relaxed),
-            armed: limit.is_armed(limit.clock.now()),
+            armed: limit.is_armed(now),
             places: places.total() as u64,
-            places_taken: places.taken() as u64,
+            places_taken: places.taken_at(now) as u64,
             waiting: places.waiting() as u64,
             waited: totals.waits(WaitKind::Limit),
             mean_wait_seconds: window.mean_wait_seconds(WaitKind::Limit),

@@ -103,8 +103,13 @@ impl Places {
         self.concurrency.places()
     }
 
-    pub(super) fn taken(&self) -> usize {
+    fn taken(&self) -> usize {
         self.leases.len()
+    }
+
+    /// Leaves out the leases that have ended, which only the next request clears away.
+    pub(super) fn taken_at(&self, now: Moment) -> usize {
+        self.leases.range((now, u64::MAX)..).count()
     }
 
     pub(super) fn waiting(&self) -> usize {

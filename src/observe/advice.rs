@@ -96,8 +96,9 @@ impl fmt::Display for Advice {
             Self::Filter { negative_cache_absorbs } => {
                 return write!(
                     f,
-                    "most missing keys do not repeat soon, so a confirm query or a filter is needed; \
-                     a negative cache can absorb only about {:.0}% of their lookups",
+                    "most missing keys do not repeat soon, so a negative cache can absorb only about \
+                     {:.0}% of their lookups; to keep them off storage a confirm query or a filter is \
+                     needed, or block the top callers in the report",
                     negative_cache_absorbs * 100.0
                 );
             }

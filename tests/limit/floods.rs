@@ -183,6 +183,17 @@ async fn misses_per_second_keeps_a_flood_from_using_up_a_quota() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn the_report_shows_no_place_taken_once_a_flood_has_hung_up() {
+    let urls = Keyspace::urls().start().unwrap();
+    let app = App::drop_in(&urls, Origin::new(FRAGILE));
+    let hang_up = |key| app.send(request(Method::GET, MISSING + key, Some(FLOODER)), ms(5));
+    futures::future::join_all((0..10).map(hang_up)).await;
+    assert_eq!(urls.report().limit.places_taken, 10);
+    tokio::time::sleep(secs(1)).await;
+    assert_eq!(urls.report().limit.places_taken, 0);
+}
+
+#[tokio::test(start_paused = true)]
 async fn the_report_shows_the_limit_at_work_and_names_the_flooder() {
     let urls = Keyspace::urls().start().unwrap();
     let app = App::drop_in(&urls, Origin::new(FRAGILE));
