@@ -20,7 +20,6 @@ use tokio::runtime::Runtime;
 use tokio::task::yield_now;
 use tower::layer::util::Identity;
 use tower_miss_guard::Keyspace;
-use tower_miss_guard::axum::path_param;
 use tower_miss_guard::http::by_url;
 
 use crate::{BROWSER_HEADERS, DELETED, EXISTING, SPREAD, UNKNOWN, assert_answered, filter, users};
@@ -166,17 +165,13 @@ pub fn run(only: &str, rounds: usize) {
         ("negative hit", &announced, missing(DELETED)),
     ];
     for (kind, keyspace, traffic) in rows.into_iter().filter(|row| row.0.contains(only)) {
-        let by_id = path_param::<u64>("/users/{id}", "id")
-            .existence_is_public()
-            .not_found(|missing| Json(Missing { missing }));
         // On the server's runtime, so that its background work counts too.
         let runtime = runtime();
         let users = runtime.block_on(async { keyspace() });
-        beside_bare(
-            kind,
-            Server::start(runtime, route().route_layer(users.protect(by_id))),
-            traffic,
-        );
+        let user = users.path("id").existence_is_public();
+        let user = user.not_found(|missing| Json(Missing { missing }));
+        let app = Router::new().route("/users/{id}", user.guard(get(show)));
+        beside_bare(kind, Server::start(runtime, app), traffic);
         assert_answered(&users, traffic.first);
     }
     for (kind, traffic) in [
