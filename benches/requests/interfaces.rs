@@ -16,11 +16,11 @@ use bytes::Bytes;
 use cpu_time::ThreadTime;
 use futures::FutureExt;
 use http::{HeaderValue, Request, Response, StatusCode};
-use http_body_util::Full;
+use http_body_util::{BodyExt, Full};
 use prost::Message;
 use serde::de::DeserializeOwned;
 use tonic::transport::server::TcpConnectInfo;
-use tower::{Layer, Service, service_fn};
+use tower::{Layer, Service, ServiceExt, service_fn};
 use tower_miss_guard::http::{by_request, by_url};
 use tower_miss_guard::{DecodeKey, Filter, Keyspace, NewKeys, Source, grpc, plain};
 use uuid::Uuid;
@@ -113,6 +113,11 @@ fn key_in_path<K: Id, B>(request: &Request<B>) -> Option<K> {
     request.uri().path().strip_prefix("/users/")?.parse().ok()
 }
 
+/// tonic encodes a reply only when its body is read, and the guard reads the start of it.
+fn read_body(response: Response<impl http_body::Body>) {
+    black_box(response.collect().now_or_never().expect("a body that is ready").is_ok());
+}
+
 /// The guarded interface, and the bare one.
 fn interface<K: Id>(name: &str, users: &Keyspace<K>, has_cookie: bool) -> [Timer<'static>; 2] {
     let page = move |id| browser(format!("/users/{}", K::new(id)), has_cookie);
@@ -171,7 +176,10 @@ fn interface<K: Id>(name: &str, users: &Keyspace<K>, has_cookie: bool) -> [Timer
             });
             let by_key = grpc::unary("/users.Users/Get", |key: String| key.parse().ok())
                 .existence_is_public();
-            [calling(make, users.protect(by_key).layer(show)), calling(make, show)]
+            [
+                calling(make, users.protect(by_key).layer(show).map_response(read_body)),
+                calling(make, show.map_response(read_body)),
+            ]
         }
         "plain" => {
             let show = service_fn(|key: K| ready(Ok::<_, ()>(key.exists().then_some(()))));

@@ -26,18 +26,14 @@ pub(super) fn may_fit(start: &[u8], cap: usize) -> bool {
 }
 
 /// `None` unless the body is exactly one message that is at most `cap` bytes once decompressed.
-pub(super) fn message<'a>(
-    body: &'a [u8],
-    headers: &HeaderMap,
-    cap: usize,
-) -> Option<Cow<'a, [u8]>> {
+pub(super) fn message(body: &[u8], is_gzip: bool, cap: usize) -> Option<Cow<'_, [u8]>> {
     let (&[compressed, len @ ..], payload) = body.split_first_chunk::<PREFIX>()?;
     if usize::try_from(u32::from_be_bytes(len)) != Ok(payload.len()) {
         return None;
     }
-    match (compressed, encoding(headers)) {
+    match (compressed, is_gzip) {
         (0, _) => Some(Cow::Borrowed(payload)),
-        (1, GZIP) => {
+        (1, true) => {
             let (mut decoder, mut message) = (GzDecoder::new(payload), Vec::new());
             decoder.by_ref().take((cap as u64).saturating_add(1)).read_to_end(&mut message).ok()?;
             // Servers differ on whether a second gzip member is part of the message.

@@ -65,8 +65,12 @@ impl<K: Key, B: http_body::Body<Data = Bytes>, Err> Lookup<Request<Body>, Respon
     ) -> Poll<Intent<K>> {
         let Some(method) = self.method(request) else { return Poll::Ready(Intent::Foreign) };
         let reader = &self.methods[method].reader;
-        (reading.method, reading.is_gzip) =
-            (method, frame::encoding(request.headers()) == frame::GZIP);
+        let encoding = frame::encoding(request.headers());
+        (reading.method, reading.is_gzip) = (method, encoding == frame::GZIP);
+        let is_encoding_served = match encoding {
+            frame::GZIP => self.methods[method].accepts_gzip.has_happened(),
+            other => other == frame::IDENTITY,
+        };
         if request.method() != Method::POST {
             // tonic serves a message whatever the HTTP method.
             let is_bare = request.body().is_end_stream();
@@ -83,16 +87,12 @@ impl<K: Key, B: http_body::Body<Data = Bytes>, Err> Lookup<Request<Body>, Respon
             return Poll::Pending;
         }
         let message =
-            body.whole().and_then(|body| frame::message(body, request.headers(), self.max_message));
+            body.whole().and_then(|body| frame::message(body, reading.is_gzip, self.max_message));
         let key = message.and_then(|message| {
             let (key, declared) = reader(&message, request.headers(), self.callers.merged)?;
             reading.message = declared.unwrap_or_else(|| message.into_owned());
             Some(key)
         });
-        let is_encoding_served = match frame::encoding(request.headers()) {
-            frame::GZIP => self.methods[method].accepts_gzip.has_happened(),
-            other => other == frame::IDENTITY,
-        };
         let may_be_told = is_encoding_served && self.callers.may_be_told(request.extensions());
         let intent =
             key.map_or(Intent::Unreadable, |key| read_intent(EncodedKey::new(&key), may_be_told));
