@@ -155,8 +155,8 @@ async fn long_polls_streams_and_slow_uploads_block_nothing() {
         let app = App::new(&urls, by_url(), with_long_requests(Origin::new(ROOMY)));
         assert_short_requests_are_unharmed(&app, move |app, rng| match rng.u8(..100) {
             ..15 => (Method::GET, app.unused_key(MISSING)),
-            ..20 => (Method::GET, 0),
-            ..22 => (Method::POST, app.unused_key(HELD_OPEN)),
+            15..20 => (Method::GET, 0),
+            20..22 => (Method::POST, app.unused_key(HELD_OPEN)),
             share if share < 22 + long_share => (Method::GET, app.unused_key(HELD_OPEN)),
             _ => (Method::GET, app.unused_key(FRESH.start)),
         })
@@ -173,7 +173,7 @@ async fn a_filter_that_rejects_half_of_all_lookups_holds_nothing_back() {
     let app = App::new(&rows, by_id, with_long_requests(Origin::new(ROOMY)));
     assert_short_requests_are_unharmed(&app, |app, rng| match rng.u8(..100) {
         ..50 => (Method::GET, app.unused_key(MISSING)),
-        ..55 => (Method::GET, HELD_OPEN + rng.u64(..1000)),
+        50..55 => (Method::GET, HELD_OPEN + rng.u64(..1000)),
         _ => (Method::GET, rng.u64(..1000)),
     })
     .await;

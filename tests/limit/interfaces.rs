@@ -1,11 +1,10 @@
 //! The limit through each interface, in each mode, and at its bounds.
 
-use std::convert::Infallible;
 use std::future::pending;
 
 use futures::FutureExt;
 use futures::future::join_all;
-use http::{Request, Response, StatusCode};
+use http::{Request, StatusCode};
 use tokio::time::{Instant, sleep};
 use tower::{Layer, Service, ServiceBuilder, ServiceExt, service_fn};
 use tower_miss_guard::http::{by_request, by_url};
@@ -63,7 +62,7 @@ async fn a_grpc_call_is_refused_as_unavailable() {
     });
     let server = users.protect(by_id).layer(service_fn(async |request: Request<Body>| {
         missing_or_hanging(request.headers()["id"].to_str().unwrap().parse().unwrap()).await;
-        Ok::<Response<Body>, Infallible>(Status::not_found("").into_http())
+        Ok::<http::Response<Body>, std::convert::Infallible>(Status::not_found("").into_http())
     }));
     let call = async |id: u64| {
         let request = Request::post("/a.Users/Get").header("content-type", "application/grpc");

@@ -204,7 +204,7 @@ impl App {
             }
             let (key, tally) = match rng.u8(..100) {
                 ..2 => (app.unused_key(MISSING), Tally::default()),
-                ..25 => (app.unused_key(FRESH.start) % FRESH.start + FRESH.start, fresh.clone()),
+                2..25 => (app.unused_key(FRESH.start) % FRESH.start + FRESH.start, fresh.clone()),
                 _ => (rng.u64(..visitors.popular_keys as u64), popular.clone()),
             };
             (get(key, visitors.have_addresses.then_some(*visitor)), CLIENT_TIMEOUT, tally)
