@@ -18,20 +18,12 @@ pub(super) fn caller_by_address(headers: &HeaderMap, extensions: &Extensions) ->
     if peer.is_some_and(is_public) {
         return peer.map(Caller::address);
     }
-    // Comparing a dozen names takes less time than hashing one.
-    if !headers.keys().any(|name| name == X_FORWARDED_FOR) {
-        return peer.map(Caller::address);
-    }
-    last_public_hop(headers).or(peer).map(Caller::address)
-}
-
-fn last_public_hop(headers: &HeaderMap) -> Option<IpAddr> {
     // Entry by entry, since a parser of the whole list gives up on any junk that a client put first.
     let lines = headers.get_all(&X_FORWARDED_FOR).into_iter().rev();
     let entries = lines.flat_map(|line| line.as_bytes().rsplit(|&byte| byte == b','));
     let mut hops = entries.take(MAX_HOPS).filter_map(parse).peekable();
     let last = hops.peek().copied();
-    hops.find(|&hop| is_public(hop)).or(last)
+    hops.find(|&hop| is_public(hop)).or(last).or(peer).map(Caller::address)
 }
 
 pub(crate) fn caller_by_value(value: &HeaderValue) -> Caller {
