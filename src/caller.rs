@@ -3,6 +3,7 @@
 use std::fmt;
 use std::hash::{BuildHasher, Hash, Hasher, RandomState};
 use std::net::{IpAddr, Ipv6Addr};
+use std::num::NonZero;
 use std::sync::LazyLock;
 
 use crate::label::Label;
@@ -42,6 +43,64 @@ impl Caller {
         static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
         Self(Identity::Fingerprint(HASHER.hash_one(secret)))
     }
+
+    #[inline]
+    pub(crate) fn id(&self) -> CallerId {
+        static HASHER: LazyLock<foldhash::quality::RandomState> = LazyLock::new(Default::default);
+        let kind: CallerKind = match self.0 {
+            Identity::Address(address) if is_public(address) => CallerKind::PublicAddress,
+            Identity::Address(_) => CallerKind::PrivateAddress,
+            Identity::Name(_) | Identity::Fingerprint(_) => CallerKind::Account,
+        };
+        CallerId::new(HASHER.hash_one(self), kind)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum CallerKind {
+    PublicAddress = 1,
+    PrivateAddress = 2,
+    /// Named by the application, as a tenant or an authenticated user is.
+    Account = 3,
+}
+
+/// A [`Caller`] in eight bytes: its seeded hash, with its kind in the two lowest bits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct CallerId(NonZero<u64>);
+
+impl CallerId {
+    #[inline]
+    pub(crate) fn new(hash: u64, kind: CallerKind) -> Self {
+        Self(NonZero::new(hash << 2 | kind as u64).expect("no kind is zero"))
+    }
+
+    /// Only the low 62 bits are used.
+    #[inline]
+    pub(crate) fn hash(self) -> u64 {
+        self.0.get() >> 2
+    }
+
+    #[inline]
+    pub(crate) fn kind(self) -> CallerKind {
+        match self.0.get() & 3 {
+            1 => CallerKind::PublicAddress,
+            2 => CallerKind::PrivateAddress,
+            _ => CallerKind::Account,
+        }
+    }
+}
+
+#[inline]
+pub(crate) fn is_public(address: IpAddr) -> bool {
+    let is_private: bool = match address.to_canonical() {
+        // Some clusters number their pods from 100.64.0.0/10, the shared address space.
+        IpAddr::V4(v4) => {
+            let is_shared: bool = matches!(v4.octets(), [100, 64..128, ..]);
+            v4.is_loopback() || v4.is_private() || v4.is_link_local() || is_shared
+        }
+        IpAddr::V6(v6) => v6.is_loopback() || v6.is_unique_local() || v6.is_unicast_link_local(),
+    };
+    !is_private
 }
 
 impl Hash for Caller {

@@ -20,6 +20,8 @@ pub(crate) enum Event {
     FalsePositive,
     Checked,
     Shadowed,
+    /// The confirm query left out a key that the handler had just found.
+    Disagreed,
     WrongRejection,
     Rebuilt,
     RebuildFailed,
@@ -28,6 +30,8 @@ pub(crate) enum Event {
     ConfirmFailed,
     LimitShadowed,
     Refused,
+    /// The handler turned down a request for an unknown key, as with a 400, 401 or 403.
+    Declined,
     /// An empty hit of a write.
     WriteMissed,
     Learned,

@@ -95,7 +95,7 @@
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
 // Each group imports only from the groups below it.
-mod lookups;
+mod protocols;
 #[cfg(feature = "status")]
 pub mod status;
 #[cfg(any(feature = "postgres", feature = "mysql", feature = "sqlite"))]
@@ -163,6 +163,7 @@ pub mod set {
 
 pub use self::bloom_guard::BloomGuardLayer;
 pub use self::caller::Caller;
+pub use self::confirm::query::Confirmation;
 pub use self::error::{AnnounceError, BoxError, ConfigError, RebuildError, SnapshotError};
 pub use self::filter::config::Filter;
 pub use self::filter::source::{KeySink, Source};
@@ -172,11 +173,6 @@ pub use self::key::{DecodeKey, IntegerKey, Key, KeyBytes, MAX_KEY_BYTES};
 pub use self::keyspace::announce::Announcement;
 pub use self::keyspace::builder::KeyspaceBuilder;
 pub use self::keyspace::handle::Keyspace;
-#[cfg(feature = "axum")]
-pub use self::lookups::axum;
-#[cfg(feature = "tonic")]
-pub use self::lookups::grpc;
-pub use self::lookups::{http, plain};
 pub use self::middleware::config::CloneService;
 pub use self::middleware::service::MissGuard;
 pub use self::middleware::{bloom_guard, hit_rate, miss_limit, negative_cache, protect};
@@ -185,4 +181,9 @@ pub use self::negative_cache::NegativeCacheLayer;
 pub use self::observe::alarm::Alarm;
 pub use self::outcome::{AlarmState, Mode, NotStored, Outcome, PassReason};
 pub use self::protect::ProtectLayer;
+#[cfg(feature = "axum")]
+pub use self::protocols::axum;
+#[cfg(feature = "tonic")]
+pub use self::protocols::grpc;
+pub use self::protocols::{http, plain};
 pub use self::scope::note_cache_hit;

@@ -9,6 +9,18 @@ use futures::future::BoxFuture;
 use crate::error::BoxError;
 use crate::key::{DecodeKey, EncodedKey};
 
+/// What a confirm query knows of the keys that it was asked about. Those in neither list are missing.
+///
+/// See [`confirm_or_unsure`](crate::KeyspaceBuilder::confirm_or_unsure).
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Confirmation<K> {
+    /// The keys whose records exist.
+    pub existing: Vec<K>,
+    /// The keys that the query could not look up. Their requests are not rejected, and the miss limit
+    /// treats their keys as unknown.
+    pub unsure: Vec<K>,
+}
+
 pub(crate) type KeyText = Box<[u8]>;
 type Found = Result<Vec<KeyText>, BoxError>;
 type Call = dyn for<'a> Fn(Vec<&'a [u8]>) -> BoxFuture<'a, Found> + Send + Sync;
@@ -19,6 +31,8 @@ pub(crate) struct Query {
     pub(crate) is_exact: bool,
     /// How many statements storage runs for one call.
     pub(crate) statements: u32,
+    /// Called when the query has left out a key that the handler found.
+    pub(crate) after_disagreement: Box<dyn Fn() + Send + Sync>,
 }
 
 impl Query {
@@ -39,7 +53,7 @@ impl Query {
                 Ok(found.iter().map(|key| EncodedKey::new(key).as_bytes().into()).collect())
             })
         });
-        Self { call, is_exact: false, statements: 1 }
+        Self { call, is_exact: false, statements: 1, after_disagreement: Box::new(|| {}) }
     }
 
     pub(super) async fn run(&self, keys: Vec<&[u8]>) -> Found {

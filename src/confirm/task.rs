@@ -179,6 +179,8 @@ impl Confirmer {
     }
 
     fn disagree(&self, key: &[u8]) {
+        (self.query.after_disagreement)();
+        self.counters.event(Event::Disagreed);
         self.counters.event(Event::WrongRejection);
         if self.state.trust.disagreed(self.clock.now()) {
             tracing::warn!(

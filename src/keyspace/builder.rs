@@ -4,7 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use super::handle::Keyspace;
-use crate::confirm::query::Query;
+use crate::confirm::query::{Confirmation, Query};
 use crate::error::BoxError;
 use crate::feed::{ChangeFeed, connection};
 use crate::filter::config::Filter;
@@ -14,6 +14,7 @@ use crate::limit;
 use crate::negative::store;
 use crate::observe::alarm::Alarm;
 use crate::outcome::Mode;
+use futures::TryFutureExt;
 
 /// The settings of a [`Keyspace`]. Most programs need only [`confirm`](Self::confirm) and
 /// [`filter`](Self::filter). [`start`](Self::start) checks the settings and returns the keyspace.
@@ -120,14 +121,23 @@ impl<K: Key> KeyspaceBuilder<K> {
     /// As [`confirm`](Self::confirm), for a query that this crate wrote. It answers for every key, as
     /// that key was asked, or fails. So it need not earn trust, and is not asked twice.
     #[cfg(any(feature = "postgres", feature = "mysql", feature = "sqlite"))]
-    pub(crate) fn confirm_exactly<F, Fut>(self, statements: u32, existing: F) -> Self
+    pub(crate) fn confirm_exactly<F, Fut>(
+        self,
+        statements: u32,
+        existing: F,
+        after_disagreement: impl Fn() + Send + Sync + 'static,
+    ) -> Self
     where
         K: DecodeKey,
         F: Fn(Vec<K>) -> Fut + Send + Sync + 'static,
-        Fut: Future<Output = Result<Vec<K>, BoxError>> + Send + 'static,
+        Fut: Future<Output = Result<Confirmation<K>, BoxError>> + Send + 'static,
     {
-        let mut query = Query::new(existing);
+        let mut query = Query::new(move |keys| {
+            existing(keys)
+                .map_ok(|answer| answer.existing.into_iter().chain(answer.unsure).collect())
+        });
         (query.is_exact, query.statements) = (true, statements);
+        query.after_disagreement = Box::new(after_disagreement);
         Self { confirm: Some(query), ..self }
     }
 

@@ -42,7 +42,7 @@ impl Call {
         if is_off {
             stages = Stages { count: stages.count, ..Stages::NONE };
         }
-        let caller = caller.map(|caller| state.limit.id_of(&caller));
+        let caller = caller.as_ref().map(Caller::id);
         Self {
             circumstances: Circumstances { stages, caller, now: state.clock.now() },
             risk: Risk::UnknownKey,
@@ -303,8 +303,14 @@ impl Call {
                 state.counters.event(Event::WriteMissed);
             }
             if let Some(request) = self.request.as_ref().filter(|_| outcome.is_missing()) {
-                state.observer.note_missing(request.key().bytes, request.distinct_hash(), sender);
+                let key = (!state.has_secret_keys.has_happened()).then_some(request.key().bytes);
+                state.observer.note_missing(key, request.distinct_hash(), sender);
             } else if outcome.is_missing() || outcome == Outcome::Refused {
+                state.observer.note_sender(sender);
+            } else if outcome.is_found() {
+                state.observer.note_found(self.circumstances.caller);
+            } else if ending == Ending::Declined && self.risk != Risk::KnownKey {
+                state.counters.event(Event::Declined);
                 state.observer.note_sender(sender);
             }
         }

@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use super::stages::Stages;
 use super::state::KeyspaceState;
+use crate::caller::CallerId;
 use crate::clock::Moment;
 use crate::counters::Counter;
 use crate::key::{Digest, EncodedKey, HashedKey, MAX_KEY_BYTES};
-use crate::limit::CallerId;
 use crate::outcome::{Outcome, PassReason};
 
 /// Makes a request's answers in its own protocol.

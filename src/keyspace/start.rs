@@ -131,6 +131,7 @@ impl<K: Key> KeyspaceBuilder<K> {
         let state = Arc::new(KeyspaceState {
             hasher: SipHasher13::new_with_key(&seed()?),
             limit: Arc::new(Limit::new(self.limit, clock, counters.clone())?),
+            has_secret_keys: Arc::default(),
             mounted: Default::default(),
             found_lately: Default::default(),
             mode: (mode as usize).into(),

@@ -39,6 +39,8 @@ pub(crate) struct KeyspaceState {
     pub(crate) mounted: Mounted,
     pub(super) mode: AtomicUsize,
     pub(super) log_keys: bool,
+    /// Set by a layer whose keys are credentials.
+    pub(crate) has_secret_keys: Arc<Once>,
 }
 
 /// How the keyspace becomes certain that a key is missing.

@@ -21,9 +21,8 @@ use tokio::sync::Notify;
 use self::arming::Arming;
 pub(crate) use self::places::Ending;
 use self::places::{Now, Place, Places, Running, Turn};
-pub(crate) use self::scores::CallerId;
-use self::scores::Scores;
-use crate::caller::Caller;
+use self::scores::{CallerId, Scores};
+use crate::caller;
 use crate::clock::{Clock, Moment};
 use crate::counters::{Counters, Event};
 use crate::error::ConfigError;
@@ -122,9 +121,8 @@ impl Limit {
         })
     }
 
-    #[inline]
-    pub(crate) fn id_of(&self, caller: &Caller) -> CallerId {
-        CallerId(self.hasher.hash_one(caller))
+    fn id_of(&self, caller: Option<caller::CallerId>) -> CallerId {
+        caller.map_or(CallerId::default(), |caller| CallerId(self.hasher.hash_one(caller)))
     }
 
     #[inline]
@@ -132,8 +130,8 @@ impl Limit {
         self.arming.is_armed(now)
     }
 
-    pub(crate) fn is_in_debt(&self, caller: Option<CallerId>, now: Moment) -> bool {
-        self.scores.get(caller.unwrap_or_default(), now).is_debt()
+    pub(crate) fn is_in_debt(&self, caller: Option<caller::CallerId>, now: Moment) -> bool {
+        self.scores.get(self.id_of(caller), now).is_debt()
     }
 
     /// A key that was not known to exist was found, or was not.
@@ -145,12 +143,12 @@ impl Limit {
     #[inline]
     pub(crate) fn enter(
         &self,
-        caller: Option<CallerId>,
+        caller: Option<caller::CallerId>,
         risk: Risk,
         holding: Holding,
         now: Moment,
     ) -> Ticket {
-        let id = caller.unwrap_or_default();
+        let id = self.id_of(caller);
         let mut ticket = Ticket { caller: id, risk, waiting: None, place: None, bypass: None };
         let rank = match risk {
             // It pays in advance, so that a caller's debt grows even while storage answers nobody.

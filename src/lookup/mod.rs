@@ -80,6 +80,12 @@ pub trait Keyed: Send + Sync + 'static {
     fn lacks_audience(&self) -> bool {
         false
     }
+
+    /// Whether the keys are credentials, which no report or log may show.
+    #[doc(hidden)]
+    fn has_secret_keys(&self) -> bool {
+        false
+    }
 }
 
 /// Reads the key from a request, recognises a "not found" answer, and makes one.
@@ -149,6 +155,14 @@ pub trait Lookup<Req, Res, Err>: Keyed {
     /// Puts the outcome on a response, in a protocol that has room for one.
     fn set_outcome(&self, _response: &mut Self::Response, _outcome: Outcome) {}
 
+    /// True only if `poll_intent` would give [`Intent::Read`] or [`Intent::Unreadable`], the caller may
+    /// be told that a key is missing, and the answer will show whether it is. A busy keyspace with few
+    /// misses then skips `poll_intent`, so this must be far cheaper than that.
+    #[doc(hidden)]
+    fn is_disclosed_read(&self, _request: &mut Req) -> bool {
+        false
+    }
+
     /// For a read whose URL decides its key: that URL. It is cheaper to get than the key.
     #[doc(hidden)]
     fn url<'r>(&self, _request: &'r Req) -> Option<&'r str> {
@@ -167,6 +181,11 @@ pub trait Refusals<Req, Answer> {
     /// Makes the "try again later" for a request that has waited too long. It must not look like
     /// "not found".
     fn refusal(&self) -> Answer;
+
+    /// Makes the refusal that the layers send. Override it if that depends on the request.
+    fn refusal_for(&self, _request: &mut Req) -> Answer {
+        self.refusal()
+    }
 
     /// Who sent the request. Those for which this is `None` count as one caller.
     fn caller(&self, _request: &Req) -> Option<Caller> {

@@ -55,6 +55,9 @@ impl<L> Config<L> {
         static LAYERS: AtomicU64 = AtomicU64::new(0);
         let (running, service_id) = (keyspace.running.clone(), LAYERS.fetch_add(1, Relaxed));
         running.state.mounted.note(stages);
+        if lookup.has_secret_keys() {
+            running.state.has_secret_keys.first();
+        }
         if stages.filter && running.state.can_reject() && lookup.lacks_audience() {
             tracing::warn!(
                 ?keyspace,

@@ -121,7 +121,9 @@ where
         if let Step::PassLimit = self.step {
             let refusals = config.lookup.refusals();
             let is_admitted = ready!(self.call.poll_limit(&config.state, refusals.is_some(), cx));
-            if let Some(refusal) = refusals.filter(|_| !is_admitted).map(|of| of.refusal()) {
+            if let Some(refusal) =
+                refusals.filter(|_| !is_admitted).map(|of| of.refusal_for(request))
+            {
                 return Poll::Ready(Some(self.end_with_own(refusal, Outcome::Refused, request)));
             }
             self.hand_on(request);

@@ -53,10 +53,10 @@ impl Default for Misses {
 
 impl Misses {
     #[inline]
-    pub(super) fn note_key(&mut self, key: &[u8], hash: u64) {
+    pub(super) fn note_key(&mut self, key: Option<&[u8]>, hash: u64) {
         self.distinct.insert_hash(hash);
         self.lowest.insert(hash);
-        self.keys.offer(|| Label::new(key));
+        self.keys.offer(|| Label::new(key.unwrap_or(b"(secret)")));
     }
 }
 

@@ -13,6 +13,7 @@ use super::missing::{Misses, Missing, MissingKeys, Sender};
 use super::names::Names;
 use super::splits::Splits;
 use super::window::Window;
+use crate::caller::CallerId;
 use crate::clock::Clock;
 use crate::counters::{Counter, Counters, Totals};
 use crate::lifetime::Lifetime;
@@ -64,14 +65,24 @@ impl Observer {
         self.counters.add(Counter::Outcome(outcome));
     }
 
+    /// A request found its record.
     #[inline]
-    pub(crate) fn note_missing(&self, key: &[u8], hash: u64, sender: impl FnOnce() -> Sender) {
+    pub(crate) fn note_found(&self, _caller: Option<CallerId>) {}
+
+    /// `key` is `None` if it is a secret.
+    #[inline]
+    pub(crate) fn note_missing(
+        &self,
+        key: Option<&[u8]>,
+        hash: u64,
+        sender: impl FnOnce() -> Sender,
+    ) {
         let mut misses = lock(self.misses.local());
         misses.note_key(key, hash);
         misses.senders.offer(sender);
     }
 
-    /// For a miss whose key was not read, or a refusal.
+    /// For a miss whose key was not read, a refusal, or a request that the handler declined.
     pub(crate) fn note_sender(&self, sender: impl FnOnce() -> Sender) {
         lock(self.misses.local()).senders.offer(sender);
     }

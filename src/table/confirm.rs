@@ -9,6 +9,7 @@ use super::session::Session;
 use super::target::Target;
 use super::value::Value;
 use super::{TableError, TableKey};
+use crate::confirm::query::Confirmation;
 use crate::error::BoxError;
 
 /// A batch of very long keys is split, to stay well under MySQL's `max_allowed_packet`.
@@ -31,7 +32,7 @@ impl<D: Dialect> Confirm<D> {
     pub(super) async fn existing<K: TableKey>(
         self: Arc<Self>,
         keys: Vec<K>,
-    ) -> Result<Vec<K>, BoxError> {
+    ) -> Result<Confirmation<K>, BoxError> {
         let answer = match self.dialect.load_full() {
             Some(dialect) => self.ask(&dialect, &keys).await.ok(),
             None => None,
@@ -40,7 +41,9 @@ impl<D: Dialect> Confirm<D> {
             Some(exists) => exists,
             None => self.ask(&*self.start_afresh().await?, &keys).await?,
         };
-        Ok(keys.into_iter().zip(exists).filter_map(|(key, exists)| exists.then_some(key)).collect())
+        let existing =
+            keys.into_iter().zip(exists).filter_map(|(key, exists)| exists.then_some(key));
+        Ok(Confirmation { existing: existing.collect(), unsure: Vec::new() })
     }
 
     /// Mends a dead connection, a failover or an altered column. For anything else, it gives the

@@ -121,8 +121,11 @@ impl<K> Keyspace<K> {
         }
         let builder = Keyspace::builder(target.keyspace_name.clone()).filter(filter);
         let confirm = Arc::new(Confirm::new(session, target, dialect));
-        Ok(builder
-            .confirm_exactly(DB::STATEMENTS_PER_FETCH, move |keys| confirm.clone().existing(keys)))
+        Ok(builder.confirm_exactly(
+            DB::STATEMENTS_PER_FETCH,
+            move |keys| confirm.clone().existing(keys),
+            || {},
+        ))
     }
 
     /// [`for_table`](Self::for_table) for an app that has no sqlx 0.9 pool, such as one on Diesel.

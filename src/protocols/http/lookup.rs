@@ -13,8 +13,8 @@ use super::{Absent, HttpLookup, ResponseBody};
 use crate::caller::Caller;
 use crate::key::{EncodedKey, Key};
 use crate::lookup::{Credentials, Intent, Keyed, Lookup, Refusals, Replays, Verdict, Writes};
-use crate::lookups::head::Head;
 use crate::outcome::Outcome;
+use crate::protocols::head::Head;
 
 const NO_STORE: HeaderValue = HeaderValue::from_static("no-store");
 

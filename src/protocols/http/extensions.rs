@@ -7,8 +7,8 @@ use std::net::SocketAddr;
 use http::Extensions;
 
 use crate::lookup::Variant;
-use crate::lookups::routing::for_each_type_name;
 use crate::observe::names::Names;
+use crate::protocols::routing::for_each_type_name;
 
 /// What frameworks put on requests and says nothing of the caller, by crate and name. Most of these
 /// types are private, or are in crates that this one does not depend on.

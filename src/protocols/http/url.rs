@@ -16,7 +16,7 @@ use crate::keyspace::announce::Announcement;
 use crate::keyspace::builder::KeyspaceBuilder;
 use crate::keyspace::handle::Keyspace;
 use crate::lookup::Variant;
-use crate::lookups::head::Head;
+use crate::protocols::head::Head;
 
 /// A lookup whose key is the URL's path. With [`Keyspace::urls`], it is the *drop-in*: it
 /// remembers the 404s of a whole site, puts it behind the miss limit, and needs no other set-up.

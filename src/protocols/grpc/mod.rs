@@ -46,7 +46,7 @@ use tonic::Status;
 use tonic::metadata::MetadataMap;
 
 use crate::key::Key;
-use crate::lookups::http::callers::{Callers, caller_options};
+use crate::protocols::http::callers::{Callers, caller_options};
 use crate::sync::Once;
 
 /// The default of [`GrpcLookup::max_message_bytes`].

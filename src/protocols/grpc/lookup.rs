@@ -17,11 +17,11 @@ use crate::key::{EncodedKey, Key};
 use crate::lookup::{
     Captured, Credentials, Intent, Keyed, Lookup, Refusals, Replays, Variant, Verdict,
 };
-use crate::lookups::head::Head;
-use crate::lookups::http::ResponseBody;
-use crate::lookups::http::buffered::Buffered;
-use crate::lookups::http::callers::{self, Audience, read_intent};
 use crate::outcome::{NotStored, Outcome};
+use crate::protocols::head::Head;
+use crate::protocols::http::ResponseBody;
+use crate::protocols::http::buffered::Buffered;
+use crate::protocols::http::callers::{self, Audience, read_intent};
 
 type Answer<B, Err> = Result<Response<ResponseBody<B>>, Err>;
 

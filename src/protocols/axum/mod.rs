@@ -44,9 +44,9 @@ use self::named::{Named, with_name};
 use self::route::{Route, extract, has_parameter, matched, warn_of_parameter};
 use crate::key::Key;
 use crate::lookup::Variant;
-use crate::lookups::head::Head;
-use crate::lookups::http::HttpLookup;
-use crate::lookups::http::locate::{Locate, Located};
+use crate::protocols::head::Head;
+use crate::protocols::http::HttpLookup;
+use crate::protocols::http::locate::{Locate, Located};
 use crate::sync::Once;
 
 /// Reads the key from the path parameter `name` of `route`.

@@ -4,7 +4,7 @@ use http::{HeaderMap, Request, Uri};
 
 use crate::key::{EncodedKey, Key};
 use crate::lookup::Variant;
-use crate::lookups::head::Head;
+use crate::protocols::head::Head;
 
 pub(crate) enum Located<K> {
     Key(K),

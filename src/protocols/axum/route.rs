@@ -4,7 +4,7 @@ use axum::extract::{FromRequestParts, MatchedPath, NestedPath, OriginalUri};
 use futures::FutureExt;
 use http::Request;
 
-use crate::lookups::head::Head;
+use crate::protocols::head::Head;
 use crate::sync::Once;
 
 /// Runs one of axum's own extractors that needs only the extensions.

@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use super::{OnRoute, Place};
 use crate::key::Key;
 use crate::keyspace::handle::Keyspace;
-use crate::lookups::http::HttpLookup;
+use crate::protocols::http::HttpLookup;
 
 impl<K: Key + DeserializeOwned> Keyspace<K> {
     /// Begins a guard for axum routes whose key is the path parameter `name`. The

@@ -174,7 +174,7 @@ macro_rules! caller_options {
         /// Without this or [`existence_known_to`](Self::existence_known_to), the layer rejects no key,
         /// even with a filter or a confirm query, and logs a warning.
         pub fn existence_is_public(mut self) -> Self {
-            self.callers.audience = $crate::lookups::http::callers::Audience::Everybody;
+            self.callers.audience = $crate::protocols::http::callers::Audience::Everybody;
             self
         }
 
@@ -186,7 +186,7 @@ macro_rules! caller_options {
         /// [`ignore_extension`](Self::ignore_extension), or call
         /// [`same_for_all_callers`](Self::same_for_all_callers).
         pub fn existence_known_to<T: Send + Sync + 'static>(mut self) -> Self {
-            self.callers.audience = $crate::lookups::http::callers::Audience::Marked(
+            self.callers.audience = $crate::protocols::http::callers::Audience::Marked(
                 std::any::TypeId::of::<T>(),
                 |extensions| extensions.get::<T>().is_some(),
             );
@@ -197,7 +197,7 @@ macro_rules! caller_options {
         /// are then not used. The miss limit protects storage, and so do replayed answers if there is no
         /// confirm query.
         pub fn existence_is_private(mut self) -> Self {
-            self.callers.audience = $crate::lookups::http::callers::Audience::Nobody;
+            self.callers.audience = $crate::protocols::http::callers::Audience::Nobody;
             self
         }
 
@@ -226,7 +226,7 @@ macro_rules! caller_options {
                     .get_all(&name)
                     .iter()
                     .next_back()
-                    .map($crate::lookups::http::address::caller_by_value)
+                    .map($crate::protocols::http::address::caller_by_value)
             })
         }
 
@@ -263,7 +263,7 @@ macro_rules! caller_options {
         pub fn vary_by_extension<T: std::hash::Hash + Send + Sync + 'static>(mut self) -> Self {
             self.callers
                 .extensions
-                .declare($crate::lookups::http::extensions::ExtensionType::identity::<T>());
+                .declare($crate::protocols::http::extensions::ExtensionType::identity::<T>());
             self
         }
 
@@ -275,7 +275,7 @@ macro_rules! caller_options {
         pub fn ignore_extension<T: Send + Sync + 'static>(mut self) -> Self {
             self.callers
                 .extensions
-                .declare($crate::lookups::http::extensions::ExtensionType::ignored::<T>());
+                .declare($crate::protocols::http::extensions::ExtensionType::ignored::<T>());
             self
         }
 

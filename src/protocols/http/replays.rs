@@ -12,8 +12,8 @@ use super::lookup::{Answer, Kept};
 use super::stored::StoredResponse;
 use crate::key::Key;
 use crate::lookup::{Captured, Replays, Variant};
-use crate::lookups::head::Head;
 use crate::outcome::NotStored;
+use crate::protocols::head::Head;
 
 impl<K: Key> HttpLookup<K> {
     fn vary_by_declared_query(&self, uri: &Uri, variant: &mut Variant) {

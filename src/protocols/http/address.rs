@@ -4,7 +4,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use http::{Extensions, HeaderMap, HeaderName, HeaderValue};
 
-use crate::caller::Caller;
+use crate::caller::{Caller, is_public};
 
 static X_FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 /// More proxies than any request passes.
@@ -47,17 +47,4 @@ fn peer(extensions: &Extensions) -> Option<IpAddr> {
 fn parse(entry: &[u8]) -> Option<IpAddr> {
     let text = str::from_utf8(entry.trim_ascii()).ok()?;
     text.parse().or_else(|_| text.parse().map(|peer: SocketAddr| peer.ip())).ok()
-}
-
-#[inline]
-fn is_public(address: IpAddr) -> bool {
-    let is_private = match address.to_canonical() {
-        // Some clusters number their pods from 100.64.0.0/10, the shared address space.
-        IpAddr::V4(v4) => {
-            let is_shared = matches!(v4.octets(), [100, 64..128, ..]);
-            v4.is_loopback() || v4.is_private() || v4.is_link_local() || is_shared
-        }
-        IpAddr::V6(v6) => v6.is_loopback() || v6.is_unique_local() || v6.is_unicast_link_local(),
-    };
-    !is_private
 }

@@ -10,11 +10,11 @@ use http_body::Body;
 use tonic::{Code, Status};
 
 use crate::lookup::{Captured, Verdict};
-use crate::lookups::http::ResponseBody;
-use crate::lookups::http::fields::{heap_bytes, replayable, wire_bytes};
-use crate::lookups::http::freshness::freshness;
-use crate::lookups::http::stored::MAX_HEADER_BYTES;
 use crate::outcome::NotStored;
+use crate::protocols::http::ResponseBody;
+use crate::protocols::http::fields::{heap_bytes, replayable, wire_bytes};
+use crate::protocols::http::freshness::freshness;
+use crate::protocols::http::stored::MAX_HEADER_BYTES;
 
 /// Reads no further than the first frame that holds anything.
 pub(super) fn poll_verdict<B: Body<Data = Bytes>>(
