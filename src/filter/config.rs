@@ -20,7 +20,6 @@ use super::source::{Origin, Source};
 use super::state::{Environment, FilterState, NewKeys, ScanStart};
 use crate::error::ConfigError;
 use crate::key::Key;
-use crate::outcome::Mode;
 
 /// How many ticks that are ready together count as one.
 const TICK_BURST: usize = 1024;
@@ -52,7 +51,6 @@ pub struct Filter<K> {
     max_age: Option<Duration>,
     stall_timeout: Duration,
     snapshot: Option<PathBuf>,
-    pub(crate) mode: Mode,
     pub(crate) check_one_in: Option<u64>,
 }
 
@@ -77,7 +75,6 @@ impl<K: Key> Filter<K> {
             max_age: None,
             stall_timeout: Duration::from_secs(600),
             snapshot: None,
-            mode: Mode::Enforce,
             check_one_in: None,
         }
     }
@@ -159,11 +156,6 @@ impl<K: Key> Filter<K> {
     #[cfg(feature = "snapshots")]
     pub fn snapshot(self, path: impl Into<PathBuf>) -> Self {
         Self { snapshot: Some(path.into()), ..self }
-    }
-
-    /// The mode to start in. The default is [`Mode::Enforce`].
-    pub fn mode(self, mode: Mode) -> Self {
-        Self { mode, ..self }
     }
 
     /// Sends one in this many of the requests that would be rejected to your service instead, to
@@ -268,9 +260,6 @@ impl<K: Key> Filter<K> {
 
 impl<K> fmt::Debug for Filter<K> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Filter")
-            .field("mode", &self.mode)
-            .field("snapshot", &self.snapshot)
-            .finish_non_exhaustive()
+        f.debug_struct("Filter").field("snapshot", &self.snapshot).finish_non_exhaustive()
     }
 }

@@ -32,7 +32,7 @@ pub struct KeyspaceBuilder<K> {
     pub(super) confirms_per_second: Option<u32>,
     pub(super) max_confirm_keys: usize,
     pub(super) limit: limit::Settings,
-    pub(super) mode: Option<Mode>,
+    pub(super) mode: Mode,
 }
 
 impl<K> Keyspace<K> {
@@ -61,7 +61,7 @@ impl<K> Keyspace<K> {
             confirms_per_second: None,
             max_confirm_keys: 1000,
             limit: limit::Settings { is_enabled: true, misses_per_second: None },
-            mode: None,
+            mode: Mode::Enforce,
         }
     }
 }
@@ -183,9 +183,9 @@ impl<K: Key> KeyspaceBuilder<K> {
         self
     }
 
-    /// The mode to start in. The default is [`Mode::Enforce`], or the [filter's](Filter::mode).
+    /// The mode to start in. The default is [`Mode::Enforce`].
     pub fn mode(self, mode: Mode) -> Self {
-        Self { mode: Some(mode), ..self }
+        Self { mode, ..self }
     }
 
     /// Remembers each "not found" for this long. Replaying it does not extend the time.

@@ -89,7 +89,6 @@ impl<K: Key> KeyspaceBuilder<K> {
             has_feed: self.feed.is_some(),
             has_confirm: self.confirm.is_some(),
         };
-        let mode = self.mode.or(self.filter.as_ref().map(|filter| filter.mode)).unwrap_or_default();
         let check_one_in = self.filter.as_ref().and_then(|filter| filter.check_one_in);
         let checks = checks::Settings {
             one_in: check_one_in.unwrap_or(checks::DEFAULT_ONE_IN),
@@ -134,7 +133,7 @@ impl<K: Key> KeyspaceBuilder<K> {
             has_secret_keys: Arc::default(),
             mounted: Default::default(),
             found_lately: Default::default(),
-            mode: (mode as usize).into(),
+            mode: (self.mode as usize).into(),
             log_keys: self.log_keys,
             name,
             clock,

@@ -120,7 +120,7 @@ async fn two_spellings_of_a_new_row_in_one_batch_are_both_served() {
 async fn shadow_mode_asks_the_query_and_the_handler_and_off_asks_only_the_handler() {
     for (mode, queries, shadowed) in [(Mode::Shadow, 2, 1), (Mode::Off, 0, 0)] {
         let table = Table::with([1_u64]);
-        let app = table.serve(table.confirmed().filter(table.filter().mode(mode)));
+        let app = table.serve(table.confirmed().filter(table.filter()).mode(mode));
         assert!(!app.finds(7).await);
         assert_eq!(
             (table.queries(), table.lookups(), app.health().shadowed),

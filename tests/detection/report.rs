@@ -10,7 +10,7 @@ use crate::support::Logs;
 
 #[tokio::test(start_paused = true)]
 async fn it_serialises_with_stable_names() {
-    let mut users = Users::protected(users().filter(exact_filter().mode(Mode::Off)));
+    let mut users = Users::protected(users().filter(exact_filter()).mode(Mode::Off));
     users.repeat(MISSING, 1).await;
     users.keyspace.set_mode(Mode::Shadow);
     users.repeat(MISSING, 99).await;
@@ -100,7 +100,7 @@ async fn missing_keys_that_get_past_the_filter_are_its_observed_false_positives(
 async fn a_wrong_rejection_is_counted_and_its_key_is_logged_only_on_request() {
     for (settings, lines_with_key) in [(users(), 0), (users().log_keys(), 1)] {
         let logs = Logs::capture();
-        let mut users = Users::protected(settings.filter(filter_of(0..10).mode(Mode::Shadow)));
+        let mut users = Users::protected(settings.filter(filter_of(0..10)).mode(Mode::Shadow));
         users.ask([MISSING, 777]).await;
         tokio::time::sleep(std::time::Duration::from_secs(3)).await;
 

@@ -160,7 +160,8 @@ async fn a_fixed_list_that_proves_incomplete_stands_down_for_good() {
 #[tokio::test(start_paused = true)]
 async fn the_modes_switch_while_running() {
     let table = Table::with(1..=100);
-    let app = table.ready(table.announced().mode(Mode::Shadow)).await;
+    let app = table.ready(table.announced()).await;
+    app.users.set_mode(Mode::Shadow);
     assert!(!app.rejects(ABSENT).await);
     assert_eq!((app.health().shadowed, app.health().rejecting), (1, false));
 
@@ -178,7 +179,8 @@ async fn the_modes_switch_while_running() {
 #[tokio::test(start_paused = true)]
 async fn shadow_mode_counts_every_key_that_would_have_been_hidden() {
     let table = Table::with(1..=100);
-    let app = table.ready(table.filter(NewKeys::AtRebuild).mode(Mode::Shadow)).await;
+    let app = table.ready(table.filter(NewKeys::AtRebuild)).await;
+    app.users.set_mode(Mode::Shadow);
     table.lock().rows.extend(101..=120);
     app.assert_finds_all(1..=120).await;
     assert_eq!((app.health().shadowed, app.health().wrong_rejections), (20, 20));
