@@ -91,7 +91,7 @@ async fn misses_beyond_a_quota_are_refused_without_being_sent() -> Result<(), Bo
 
     let count = |answer| answers.iter().filter(|&&other| other == answer).count();
     let (sent, refused) =
-        (count((404, Some(Outcome::EmptyHit))), count((503, Some(Outcome::Refused))));
+        (count((404, Some(Outcome::EmptyHit))), count((429, Some(Outcome::Refused))));
     assert_eq!((sent, sent + refused), (calls.load(SeqCst) - before, answers.len()));
     assert!(sent > 0 && refused > sent, "{sent} were sent and {refused} refused");
     assert_eq!(get(1).await.0, 200);

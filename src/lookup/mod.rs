@@ -229,7 +229,8 @@ pub enum Intent<K> {
 pub enum Verdict {
     /// The record exists.
     Found,
-    /// The answer points elsewhere. It counts as a hit, but does not prove that the record exists.
+    /// The answer points elsewhere, or switches protocols. It counts as a hit, but does not prove that
+    /// the record exists.
     Redirected,
     /// The answer is the same whether or not the record exists, as an empty list is.
     Inconclusive,
@@ -239,7 +240,8 @@ pub enum Verdict {
     Error,
     /// The service asks for fewer requests, as HTTP's 429 does.
     Overloaded,
-    /// The answer says nothing of the record, as a 401 does.
+    /// The service declines the request, as with a 401. That says nothing of the record, but the miss
+    /// limit counts it as a miss of the caller's.
     Other,
 }
 

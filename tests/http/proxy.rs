@@ -182,7 +182,7 @@ async fn over_its_quota_a_scanner_is_refused_and_another_caller_is_not() {
             status(other, 1000).await
         };
         let (scan, visit) = tokio::join!(scan, visit);
-        let refused = scan.iter().filter(|status| *status == "503").count();
+        let refused = scan.iter().filter(|status| *status == "429").count();
         assert!(refused > 100 && visit == "404", "{refused} refused, and the visit got {visit}");
         assert_eq!(proxy.upstream.calls.load(SeqCst), 15 + scan.len() - refused + 1);
     }
@@ -201,7 +201,7 @@ async fn with_no_flags_a_flood_of_a_stuck_upstream_is_refused_and_with_the_mode_
     }
     let flood = (0..FLOOD).map(|page| Box::pin(slow(proxy.server.address, page)));
     let (first, ..) = select_all(flood).await;
-    assert!(first.status == 503 && first.headers.contains_key("retry-after"), "{first:?}");
+    assert!(first.status == 429 && first.headers.contains_key("retry-after"), "{first:?}");
 
     let proxy = Proxy::start(&["--mode=off"]).await;
     for page in [0; 20] {

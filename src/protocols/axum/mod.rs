@@ -47,6 +47,7 @@ use crate::lookup::Variant;
 use crate::protocols::head::Head;
 use crate::protocols::http::HttpLookup;
 use crate::protocols::http::locate::{Locate, Located};
+use crate::protocols::http::query;
 use crate::sync::Once;
 
 /// Reads the key from the path parameter `name` of `route`.
@@ -152,23 +153,28 @@ impl OnRoute {
         HttpLookup::new(Self { route, place, warned_of_name: Once::default() })
     }
 
-    #[cold]
-    fn without_key<K>(&self, head: &Head<'_>) -> Located<K> {
+    #[inline]
+    fn is_lookup(&self, head: &Head<'_>) -> bool {
+        if self.route.as_ref().is_some_and(|route| !route.matches(head)) {
+            return false;
+        }
         match self.place {
             // A list with no filter is no lookup.
-            Place::Query(name) if self.route.is_none() => {
-                let mut pairs = form_urlencoded::parse(head.uri().query().unwrap_or("").as_bytes());
-                if !pairs.any(|(other, _)| other == name) {
-                    return Located::Foreign;
-                }
+            Place::Query(name) => query::has_value(head.uri(), name),
+            Place::Path(_) | Place::WholePath => true,
+        }
+    }
+
+    #[cold]
+    fn without_key<K>(&self, head: &Head<'_>) -> Located<K> {
+        if let Place::Path(name) = self.place
+            && self.route.is_none()
+            && !self.warned_of_name.has_happened()
+        {
+            let route: &str = matched(head).unwrap_or_default();
+            if !has_parameter(route, name) && self.warned_of_name.first() {
+                warn_of_parameter(route, name);
             }
-            Place::Path(name) if self.route.is_none() && !self.warned_of_name.has_happened() => {
-                let route = matched(head).unwrap_or_default();
-                if !has_parameter(route, name) && self.warned_of_name.first() {
-                    warn_of_parameter(route, name);
-                }
-            }
-            _ => {}
         }
         Located::Unreadable
     }
@@ -177,7 +183,7 @@ impl OnRoute {
 impl<K: Key + DeserializeOwned> Locate<K> for OnRoute {
     #[inline]
     fn key(&self, head: &mut Head<'_>) -> Located<K> {
-        if self.route.as_ref().is_some_and(|route| !route.matches(head)) {
+        if !self.is_lookup(head) {
             return Located::Foreign;
         }
         let key = match self.place {
@@ -188,6 +194,11 @@ impl<K: Key + DeserializeOwned> Locate<K> for OnRoute {
                 .map(|Query(Named(key))| key),
         };
         key.map_or_else(|| self.without_key(head), Located::Key)
+    }
+
+    #[inline]
+    fn is_surely_lookup(&self, head: &Head<'_>) -> bool {
+        self.is_lookup(head)
     }
 
     /// The path parameters that are not the key.

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::io::Read;
 
 use flate2::bufread::GzDecoder;
-use http::HeaderMap;
+use http::{HeaderMap, HeaderName};
 
 /// A flag for compression, and a big-endian length.
 pub(super) const PREFIX: usize = 5;
@@ -14,7 +14,8 @@ pub(super) const GZIP: &[u8] = b"gzip";
 
 #[inline]
 pub(super) fn encoding(headers: &HeaderMap) -> &[u8] {
-    headers.get("grpc-encoding").map_or(IDENTITY, http::HeaderValue::as_bytes)
+    static GRPC_ENCODING: HeaderName = HeaderName::from_static("grpc-encoding");
+    headers.get(&GRPC_ENCODING).map_or(IDENTITY, http::HeaderValue::as_bytes)
 }
 
 /// Whether a body that starts so may still be one message, in at most `cap` bytes with its prefix.

@@ -66,11 +66,9 @@ impl<K: Key, B: http_body::Body<Data = Bytes>, Err> Lookup<Request<Body>, Respon
         let Some(method) = self.method(request) else { return Poll::Ready(Intent::Foreign) };
         let reader = &self.methods[method].reader;
         let encoding = frame::encoding(request.headers());
-        (reading.method, reading.is_gzip) = (method, encoding == frame::GZIP);
-        let is_encoding_served = match encoding {
-            frame::GZIP => self.methods[method].accepts_gzip.has_happened(),
-            other => other == frame::IDENTITY,
-        };
+        reading.method = method;
+        reading.is_gzip = encoding == frame::GZIP;
+        let is_encoding_served: bool = self.methods[method].serves(encoding);
         if request.method() != Method::POST {
             // tonic serves a message whatever the HTTP method.
             let is_bare = request.body().is_end_stream();
@@ -151,6 +149,14 @@ impl<K: Key, B: http_body::Body<Data = Bytes>, Err> Lookup<Request<Body>, Respon
         response.extensions_mut().insert(outcome);
     }
 
+    #[inline]
+    fn is_disclosed_read(&self, request: &mut Request<Body>) -> bool {
+        let Some(method) = self.method(request) else { return false };
+        request.method() == Method::POST
+            && self.methods[method].serves(frame::encoding(request.headers()))
+            && self.callers.may_be_told(request.extensions())
+    }
+
     fn credentials(&self, reading: &Reading, request: &Request<Body>) -> Credentials {
         let content = Some((reading.method, &reading.message));
         self.callers.credentials(request.headers(), request.extensions(), content)
@@ -159,7 +165,8 @@ impl<K: Key, B: http_body::Body<Data = Bytes>, Err> Lookup<Request<Body>, Respon
 
 impl<K: Key, B: http_body::Body, Err> Refusals<Request<Body>, Answer<B, Err>> for GrpcLookup<K> {
     fn refusal(&self) -> Answer<B, Err> {
-        Ok(Status::unavailable("too many requests for missing keys; try again later").into_http())
+        let message: &str = "too many requests for missing keys; try again later";
+        Ok(Status::resource_exhausted(message).into_http())
     }
 
     fn caller(&self, request: &Request<Body>) -> Option<Caller> {

@@ -64,6 +64,17 @@ struct ListedMethod<K> {
     accepts_gzip: Once,
 }
 
+impl<K> ListedMethod<K> {
+    /// Whether the server is known to accept messages with this `grpc-encoding`.
+    #[inline]
+    fn serves(&self, encoding: &[u8]) -> bool {
+        match encoding {
+            frame::GZIP => self.accepts_gzip.has_happened(),
+            other => other == frame::IDENTITY,
+        }
+    }
+}
+
 /// A copy may be put around another server.
 impl<K> Clone for ListedMethod<K> {
     fn clone(&self) -> Self {

@@ -10,10 +10,12 @@ use http_body::Body;
 use tonic::{Code, Status};
 
 use crate::lookup::{Captured, Verdict};
-use crate::outcome::NotStored;
+use crate::outcome::{NotStored, Outcome};
 use crate::protocols::http::ResponseBody;
+use crate::protocols::http::callers;
 use crate::protocols::http::fields::{heap_bytes, replayable, wire_bytes};
 use crate::protocols::http::freshness::freshness;
+use crate::protocols::http::lookup::verdict_of_status;
 use crate::protocols::http::stored::MAX_HEADER_BYTES;
 
 /// Reads no further than the first frame that holds anything.
@@ -21,10 +23,16 @@ pub(super) fn poll_verdict<B: Body<Data = Bytes>>(
     response: &mut Response<ResponseBody<B>>,
     cx: &mut Context<'_>,
 ) -> Poll<Verdict> {
-    match response.status() {
-        StatusCode::OK => {}
-        failed if failed.is_server_error() => return Poll::Ready(Verdict::Error),
-        _ => return Poll::Ready(Verdict::Other),
+    // A refusal from a layer beneath has whatever code the user gave it.
+    if callers::outcome(response) == Some(Outcome::Refused) {
+        return Poll::Ready(Verdict::Error);
+    }
+    if response.status() != StatusCode::OK {
+        return Poll::Ready(match verdict_of_status(response.status()) {
+            // To a gRPC client, every status but 200 is a failure.
+            Verdict::Found | Verdict::Redirected => Verdict::Error,
+            verdict => verdict,
+        });
     }
     let in_headers = verdict(response.headers());
     // NOT_FOUND in the headers is believed only if nothing follows it.
@@ -53,6 +61,7 @@ pub(super) fn poll_verdict<B: Body<Data = Bytes>>(
 fn verdict(fields: &HeaderMap) -> Option<Verdict> {
     Some(match Code::from_bytes(fields.get(Status::GRPC_STATUS)?.as_bytes()) {
         Code::NotFound => Verdict::Absent,
+        Code::ResourceExhausted => Verdict::Overloaded,
         Code::InvalidArgument
         | Code::AlreadyExists
         | Code::PermissionDenied

@@ -32,6 +32,9 @@ pub(crate) trait Locate<K: Key>: Send + Sync + 'static {
         self.key(head).map(|key| EncodedKey::new(&key))
     }
 
+    /// True only if [`key`](Self::key) would not give [`Located::Foreign`]. It must not read the key.
+    fn is_surely_lookup(&self, head: &Head<'_>) -> bool;
+
     /// Whether [`encoded`](Self::encoded) adds something that the key alone does not hold.
     fn qualifies_key(&self) -> bool {
         false
@@ -68,6 +71,11 @@ where
         let key = self.0(&bodiless);
         head.swap_head(&mut bodiless);
         key.map_or(Located::Foreign, Located::Key)
+    }
+
+    /// Only the closure knows.
+    fn is_surely_lookup(&self, _: &Head<'_>) -> bool {
+        false
     }
 
     fn is_key_in_url(&self) -> bool {

@@ -41,6 +41,19 @@ fn is_read(method: &Method) -> bool {
     method == Method::GET || method == Method::HEAD
 }
 
+/// What a status means, if the answer does not say that the record is missing.
+#[inline]
+pub(crate) fn verdict_of_status(status: StatusCode) -> Verdict {
+    match status.as_u16() {
+        200..300 | 304 => Verdict::Found,
+        100..200 | 300..400 => Verdict::Redirected,
+        // A timeout layer beneath gives 408 when the handler is too slow.
+        408 | 500.. => Verdict::Error,
+        429 => Verdict::Overloaded,
+        _ => Verdict::Other,
+    }
+}
+
 impl<K: Key> HttpLookup<K> {
     fn is_read_only_post(&self, head: &Head<'_>) -> bool {
         let listed = |path: &str| self.read_only_posts.iter().any(|listed| listed == path);
@@ -67,23 +80,24 @@ impl<K: Key> HttpLookup<K> {
 
     #[inline]
     fn verdict<B>(&self, response: &Response<B>) -> Verdict {
-        let (status, extensions) = (response.status(), response.extensions());
-        let by_head = match &self.is_absent {
+        // A refusal from a layer beneath has whatever status the user gave it.
+        if callers::outcome(response) == Some(Outcome::Refused) {
+            return Verdict::Error;
+        }
+        let status: StatusCode = response.status();
+        if status.is_server_error() {
+            return Verdict::Error;
+        }
+        let is_absent: bool = match &self.is_absent {
             Some(is_absent) => is_absent(status, response.headers()),
             None => matches!(status, StatusCode::NOT_FOUND | StatusCode::GONE),
         };
-        if status.is_server_error() {
-            Verdict::Error
-        } else if by_head || extensions.get::<Absent>().is_some() {
-            Verdict::Absent
-        } else if status.is_success() || status == StatusCode::NOT_MODIFIED {
-            if self.is_list { Verdict::Inconclusive } else { Verdict::Found }
-        } else if status.is_redirection() {
-            Verdict::Redirected
-        } else if status == StatusCode::TOO_MANY_REQUESTS {
-            Verdict::Overloaded
-        } else {
-            Verdict::Other
+        if is_absent || response.extensions().get::<Absent>().is_some() {
+            return Verdict::Absent;
+        }
+        match verdict_of_status(status) {
+            Verdict::Found if self.is_list => Verdict::Inconclusive,
+            verdict => verdict,
         }
     }
 
@@ -222,6 +236,14 @@ where
     }
 
     #[inline]
+    fn is_disclosed_read(&self, request: &mut Request<ReqBody>) -> bool {
+        is_read(request.method())
+            && !self.is_list
+            && self.locate.is_surely_lookup(request)
+            && self.may_be_told(request)
+    }
+
+    #[inline]
     fn url<'r>(&self, request: &'r Request<ReqBody>) -> Option<&'r str> {
         let decides_key = self.is_key_in_url && is_read(request.method());
         Some(decides_key.then(|| Head::target(request))?.path_and_query()?.as_str())
@@ -239,7 +261,7 @@ impl<K: Key, ReqBody, ResBody: Body, Err> Refusals<Request<ReqBody>, Answer<ResB
 {
     fn refusal(&self) -> Answer<ResBody, Err> {
         let mut response = Response::<ResponseBody<ResBody>>::default();
-        *response.status_mut() = StatusCode::SERVICE_UNAVAILABLE;
+        *response.status_mut() = StatusCode::TOO_MANY_REQUESTS;
         response.headers_mut().insert(RETRY_AFTER, HeaderValue::from_static("5"));
         response.headers_mut().insert(CACHE_CONTROL, NO_STORE);
         Ok(response)

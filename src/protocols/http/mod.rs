@@ -66,8 +66,10 @@ pub(crate) mod extensions;
 pub(crate) mod fields;
 pub(crate) mod freshness;
 pub(crate) mod locate;
-mod lookup;
+pub(crate) mod lookup;
 mod options;
+#[cfg(feature = "axum")]
+pub(crate) mod query;
 mod replays;
 pub(crate) mod stored;
 mod url;

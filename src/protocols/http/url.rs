@@ -166,6 +166,10 @@ impl Locate<UrlPath> for ByUrl {
         Located::Key(key)
     }
 
+    fn is_surely_lookup(&self, _: &Head<'_>) -> bool {
+        true
+    }
+
     fn qualifies_key(&self) -> bool {
         true
     }

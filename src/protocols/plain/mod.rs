@@ -194,6 +194,11 @@ where
         self.key_of.with_key(request, |key| self.rule.make(key))
     }
 
+    #[inline]
+    fn is_disclosed_read(&self, request: &mut Req) -> bool {
+        self.key_of.with_key(request, |_| ()).is_some()
+    }
+
     fn refusals(&self) -> Option<&dyn Refusals<Req, Result<Res, Err>>> {
         self.refusals.refusals()
     }
