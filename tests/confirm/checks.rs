@@ -6,7 +6,8 @@ use tokio::time::{Instant, sleep};
 use tower::{ServiceBuilder, ServiceExt};
 use tower_miss_guard::{BloomGuardLayer, HitRateLayer, NegativeCacheLayer, plain};
 
-use crate::table::{Table, ms};
+use crate::support::table::Table;
+use crate::support::time::ms;
 
 #[tokio::test(start_paused = true)]
 async fn while_misses_are_rare_the_handler_answers_them_all_and_the_query_is_not_called() {
@@ -16,17 +17,17 @@ async fn while_misses_are_rare_the_handler_answers_them_all_and_the_query_is_not
         assert!(!app.finds(id).await);
         sleep(ms(100)).await;
     }
-    assert_eq!((table.lookups(), app.health().checked, table.queries()), (600, 600, 0));
+    assert_eq!((table.lookups(), app.confirm_health().checked, table.queries()), (600, 600, 0));
 }
 
 #[tokio::test(start_paused = true)]
 async fn checks_overlap() {
     let table = Table::with([1_u64]);
     let app = table.checked();
-    table.lock().lookup_time = ms(1000);
+    table.state().lookup_time = ms(1000);
     let began = Instant::now();
     app.flood(5, 10..15).await;
-    assert_eq!((app.health().checked, table.queries(), began.elapsed()), (5, 0, ms(1000)));
+    assert_eq!((app.confirm_health().checked, table.queries(), began.elapsed()), (5, 0, ms(1000)));
 }
 
 #[tokio::test(start_paused = true)]
@@ -44,15 +45,16 @@ async fn a_flood_gets_ten_checks_a_second_however_long_the_calm_before_it() {
 async fn a_row_committed_while_its_check_runs_is_no_fault() {
     let table = Table::with([1_u64]);
     let app = table.checked();
-    table.lock().lookup_time = ms(100);
+    table.state().lookup_time = ms(100);
+    table.state().lookups_read_last = true;
     let checked = tokio::spawn(app.finds(7));
     sleep(ms(50)).await;
     table.insert(7);
     assert!(checked.await.unwrap());
     sleep(ms(5000)).await;
-    let health = app.health();
+    let health = app.confirm_health();
     assert_eq!((health.checked, health.wrong_rejections, health.available), (1, 0, true));
-    assert_eq!(table.lock().batches, [[7]]);
+    assert_eq!(table.state().batches, [[7]]);
 }
 
 #[tokio::test(start_paused = true)]

@@ -1,14 +1,13 @@
 //! `find`, `find_shared`, `find_many`, `existing` and `may_exist`.
 
-use std::convert::Infallible;
-
 use futures::FutureExt;
 use futures::future::join_all;
 use tokio::time::sleep;
 use tower_miss_guard::{BoxError, Filter, KeySink, Keyspace, Mode, NewKeys};
 
 use crate::support::Logs;
-use crate::table::{Table, ms};
+use crate::support::table::{Down, Table};
+use crate::support::time::ms;
 
 async fn load(table: &Table<u64>, users: &Keyspace<u64>, ids: &[u64]) -> Vec<u64> {
     let load = async |ids: Vec<u64>| {
@@ -16,7 +15,7 @@ async fn load(table: &Table<u64>, users: &Keyspace<u64>, ids: &[u64]) -> Vec<u64
         for id in ids {
             rows.extend(table.get(id).await?);
         }
-        Ok::<_, Infallible>(rows)
+        Ok::<_, Down>(rows)
     };
     users.find_many(ids.to_vec(), load, |&id| id).await.unwrap()
 }
@@ -97,7 +96,7 @@ async fn a_first_list_with_a_key_that_exists_proves_the_query_and_draws_no_warni
 #[tokio::test(start_paused = true)]
 async fn no_direct_call_drops_a_key_on_the_word_of_a_query_that_has_returned_none() {
     let table = Table::with([1_u64, 2]);
-    table.lock().is_visible = |_| false;
+    table.state().is_visible = |_| false;
     let users = table.filtered().users;
     for _ in 0..3 {
         assert_eq!(users.existing([1, 2]).await, [1, 2]);
@@ -112,7 +111,7 @@ async fn no_direct_call_drops_a_key_on_the_word_of_a_query_that_has_returned_non
 async fn a_list_waits_for_a_slow_query_since_no_limit_would_hold_it_back() {
     let table = Table::with([1_u64]);
     let users = table.filtered().users;
-    table.lock().query_time = ms(700);
+    table.state().query_time = ms(700);
     assert_eq!(load(&table, &users, &[7, 8]).await, [0; 0]);
     assert_eq!(table.lookups(), 0);
 }
@@ -122,7 +121,7 @@ async fn lists_that_overlap_are_paced_and_one_callers_lists_are_not() {
     for (callers, most_queries) in [(64, 100), (1, 1000)] {
         let table = Table::with([1_u64]);
         let users = table.filtered().users;
-        table.lock().query_time = ms(1);
+        table.state().query_time = ms(1);
         let ask = async |caller: u64| {
             for _ in 0..1100 / callers.min(8) {
                 assert_eq!(load(&table, &users, &[100 + caller, 200 + caller]).await, [0; 0]);
@@ -137,7 +136,7 @@ async fn lists_that_overlap_are_paced_and_one_callers_lists_are_not() {
 async fn find_many_counts_what_was_loaded_and_loads_nothing_if_nothing_is_left() {
     let table = Table::with([1_u64, 2]);
     let users = table.filtered().users;
-    table.lock().rows.remove(&2);
+    table.delete(2);
     assert_eq!(load(&table, &users, &[1, 2, 3]).await, [1]);
     let total = users.report().total;
     assert_eq!([total.storage_hits, total.empty_hits, total.rejected], [1, 1, 1]);

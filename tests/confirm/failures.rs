@@ -3,7 +3,8 @@
 use tokio::time::{Instant, sleep};
 
 use crate::support::Logs;
-use crate::table::{Fault, Table, ms};
+use crate::support::table::{Fault, Table};
+use crate::support::time::ms;
 
 #[tokio::test(start_paused = true)]
 async fn while_the_query_fails_nothing_is_hidden_no_wait_is_long_and_protection_returns() {
@@ -16,7 +17,7 @@ async fn while_the_query_fails_nothing_is_hidden_no_wait_is_long_and_protection_
         if has_worked {
             assert!(!app.finds(5).await);
         }
-        table.lock().fault = Some(fault);
+        table.state().query_fault = Some(fault);
         let began = Instant::now();
         for id in 1000.. {
             table.insert(id);
@@ -29,15 +30,15 @@ async fn while_the_query_fails_nothing_is_hidden_no_wait_is_long_and_protection_
             }
         }
         assert!(table.most_queries_in_a_second() <= 102, "{fault:?}");
-        assert!(!app.health().available, "{fault:?} {has_worked}");
-        assert!(app.health().failures > 0 && app.health().last_error.is_some());
+        assert!(!app.confirm_health().available, "{fault:?} {has_worked}");
+        assert!(app.confirm_health().failures > 0 && app.confirm_health().last_error.is_some());
         assert_eq!(logs.lines_with("the confirm query fails"), 1, "{fault:?} {has_worked}");
 
-        table.lock().fault = None;
+        table.state().query_fault = None;
         sleep(ms(8000)).await;
         let before = table.lookups();
         assert!(!app.finds(7).await && table.lookups() == before, "{fault:?}");
-        assert!(app.health().available && logs.lines_with("works again") == 1);
+        assert!(app.confirm_health().available && logs.lines_with("works again") == 1);
     }
 }
 
@@ -45,10 +46,10 @@ async fn while_the_query_fails_nothing_is_hidden_no_wait_is_long_and_protection_
 async fn a_query_that_has_never_worked_is_unavailable_between_requests_too() {
     let table = Table::with([1_u64]);
     let app = table.filtered();
-    table.lock().fault = Some(Fault::Fails);
+    table.state().query_fault = Some(Fault::Fails);
     app.flood(1, 10..30).await;
     sleep(ms(600_000)).await;
-    assert!(!app.health().available);
+    assert!(!app.confirm_health().available);
 }
 
 #[tokio::test(start_paused = true)]
@@ -56,13 +57,13 @@ async fn protection_returns_even_if_the_key_that_proofs_use_has_come_to_fail() {
     let table = Table::with([1_u64, 2]);
     let app = table.filtered();
     assert!(!app.finds(5).await);
-    assert_eq!(table.lock().batches[0][0], 1);
-    table.lock().is_refused = |&id| id == 1;
+    assert_eq!(table.state().batches[0][0], 1);
+    table.state().is_refused = |&id| id == 1;
     for id in 10..20 {
         sleep(ms(1000)).await;
         assert!(!app.finds(id).await);
     }
-    assert_eq!((table.lookups(), app.health().failures), (1, 1));
+    assert_eq!((table.lookups(), app.confirm_health().failures), (1, 1));
 }
 
 #[tokio::test(start_paused = true)]
@@ -70,39 +71,39 @@ async fn the_end_of_a_long_outage_is_noticed_with_no_request() {
     let table = Table::with([1_u64]);
     let app = table.filtered();
     app.finds(5).await;
-    table.lock().fault = Some(Fault::Fails);
+    table.state().query_fault = Some(Fault::Fails);
     app.finds(6).await;
     sleep(ms(100_000)).await;
-    assert!(!app.health().available);
-    table.lock().fault = None;
+    assert!(!app.confirm_health().available);
+    table.state().query_fault = None;
     sleep(ms(1001)).await;
-    assert!(app.health().available && table.queries() <= 105, "{}", table.queries());
+    assert!(app.confirm_health().available && table.queries() <= 105, "{}", table.queries());
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_wait_that_ends_in_a_timeout_counts_towards_the_mean() {
     let table = Table::with([1_u64]);
     let app = table.filtered();
-    table.lock().fault = Some(Fault::Hangs);
+    table.state().query_fault = Some(Fault::Hangs);
     app.finds(7).await;
-    assert_eq!(app.health().mean_wait_seconds, 0.5);
+    assert_eq!(app.confirm_health().mean_wait_seconds, 0.5);
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_key_that_fails_the_query_costs_its_own_batch_and_no_other() {
     let table = Table::with([1_u64]);
     let app = table.filtered();
-    table.lock().is_refused = |&id| id == 13;
+    table.state().is_refused = |&id| id == 13;
     assert_eq!((app.flood(10, 10..1010).await, table.lookups()), (0, 10));
-    assert!(app.health().available);
+    assert!(app.confirm_health().available);
 }
 
 #[tokio::test(start_paused = true)]
 async fn keys_that_fail_the_query_arm_the_limit_before_the_handler_has_answered_any() {
     let table = Table::with([1_u64]);
     let app = table.filtered();
-    table.lock().is_refused = |&id| id >= 1000;
-    table.lock().lookup_time = ms(60_000);
+    table.state().is_refused = |&id| id >= 1000;
+    table.state().lookup_time = ms(60_000);
     (1000..1064).for_each(|id| drop(tokio::spawn(app.finds(id))));
     sleep(ms(100)).await;
     assert!(app.users.report().limit.armed);

@@ -6,15 +6,16 @@ use futures::FutureExt;
 use tokio::time::{Instant, sleep};
 use tower_miss_guard::{BoxError, Filter, NewKeys, PassReason};
 
-use crate::table::{Table, ms};
+use crate::support::table::Table;
+use crate::support::time::ms;
 
 #[tokio::test(start_paused = true)]
 async fn a_flood_at_full_speed_costs_110_statements_a_second_and_two_for_each_thousand_requests() {
     for clients in [64, 1000] {
         let table = Table::with(1..=1000_u64);
         let app = table.checked();
-        table.lock().query_time = ms(1);
-        table.lock().lookup_time = ms(1);
+        table.state().query_time = ms(1);
+        table.state().lookup_time = ms(1);
         let began = Instant::now();
         assert_eq!(app.flood(clients, 10_000..30_000).await, 0);
         let (statements, took) = (table.queries() + table.lookups(), began.elapsed());
@@ -41,7 +42,7 @@ async fn with_no_usable_filter_a_flood_is_screened_and_a_calm_is_not() {
         assert_eq!((table.queries(), table.lookups()), (0, 299));
 
         app.flood(50, 10_000..30_000).await;
-        let unchecked = table.lookups() - 299 - app.health().checked as usize;
+        let unchecked = table.lookups() - 299 - app.confirm_health().checked as usize;
         assert!(unchecked <= 10, "{unchecked} lookups");
         assert_eq!(app.finds(1).now_or_never(), Some(true), "a key found lately does not wait");
         assert!(app.finds(500).await);
@@ -72,7 +73,7 @@ async fn with_no_filter_a_few_misses_among_many_finds_do_not_prolong_a_flood() {
 async fn a_flood_of_keys_that_were_deleted_since_the_scan_goes_to_the_query() {
     let table = Table::with(1..=10_000_u64);
     let app = table.filtered();
-    table.lock().rows.retain(|&id| id == 1);
+    table.state().rows.retain(|&id| id == 1);
     assert_eq!(app.flood(50, 2..=10_000).await, 0);
     assert!(table.lookups() <= 10, "{} lookups", table.lookups());
 }
@@ -85,12 +86,12 @@ async fn the_queue_is_bounded_in_bytes_and_those_that_hang_up_leave_nothing() {
         let key = |nth: usize| format!("{nth:0key_bytes$}");
         let mut requests: Vec<_> = (0..bound + 5).map(|n| Box::pin(app.finds(key(n)))).collect();
         requests.retain_mut(|request| request.now_or_never().is_none());
-        assert_eq!((app.health().waiting, table.lookups()), (bound as u64, 5));
-        assert_eq!(app.health().passed[&PassReason::StorageSlow], 5);
+        assert_eq!((app.confirm_health().waiting, table.lookups()), (bound as u64, 5));
+        assert_eq!(app.confirm_health().passed[&PassReason::StorageSlow], 5);
 
         drop(requests);
         sleep(ms(100)).await;
-        assert_eq!((app.health().waiting, table.queries()), (0, 0));
+        assert_eq!((app.confirm_health().waiting, table.queries()), (0, 0));
         assert!(!app.finds(key(7)).await && table.lookups() == 5);
     }
 }

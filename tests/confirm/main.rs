@@ -3,11 +3,8 @@
 #[cfg(feature = "axum")]
 #[path = "../support/servers/mod.rs"]
 mod servers;
-#[cfg(feature = "axum")]
-mod site;
 #[path = "../support/mod.rs"]
 mod support;
-mod table;
 
 mod checks;
 mod direct;

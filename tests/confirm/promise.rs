@@ -12,7 +12,9 @@ use tower_miss_guard::{
 };
 
 use crate::support::Logs;
-use crate::table::{App, Table, ms};
+use crate::support::app::{App, Find};
+use crate::support::table::Table;
+use crate::support::time::ms;
 
 #[tokio::test(start_paused = true)]
 async fn a_row_that_nobody_announced_is_served_at_once_by_each_layer_with_or_without_a_filter() {
@@ -22,19 +24,11 @@ async fn a_row_that_nobody_announced_is_served_at_once_by_each_layer_with_or_wit
         let table = Table::with([1_u64]);
         let users =
             if has_filter { table.confirmed().filter(table.filter()) } else { table.confirmed() };
-        let (users, rows) = (users.start().unwrap(), table.clone());
-        let handler = service_fn(move |id| {
-            let rows = rows.clone();
-            async move { rows.get(id).await }
-        });
-        let find = match layer {
-            0 => BoxCloneSyncService::new(users.protect(plain::option()).layer(handler)),
-            1 => BoxCloneSyncService::new(
-                BloomGuardLayer::new(&users, plain::option()).layer(handler),
-            ),
-            _ => BoxCloneSyncService::new(
-                NegativeCacheLayer::new(&users, plain::option()).layer(handler),
-            ),
+        let users = users.start().unwrap();
+        let Find(find) = match layer {
+            0 => table.behind(&users),
+            1 => Find::new(BloomGuardLayer::new(&users, plain::option()).layer(table.clone())),
+            _ => Find::new(NegativeCacheLayer::new(&users, plain::option()).layer(table.clone())),
         };
         assert_eq!(find.clone().oneshot(1).await, Ok(Some(1)));
         for _ in 0..20 {
@@ -53,13 +47,13 @@ async fn a_request_does_not_take_the_answer_of_a_query_that_was_already_in_fligh
     let table = Table::with([1_u64]);
     let app = table.filtered();
     assert!(!app.finds(5).await);
-    table.lock().query_time = ms(100);
+    table.state().query_time = ms(100);
     let before = tokio::spawn(app.finds(7));
     sleep(ms(50)).await;
     table.insert(7);
     assert!(app.finds(7).await);
     assert!(!before.await.unwrap());
-    assert_eq!(table.lock().batches, [[1], [5], [7], [7]]);
+    assert_eq!(table.state().batches, [[1], [5], [7], [7]]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -68,11 +62,11 @@ async fn a_key_that_the_filter_holds_or_has_learned_never_waits_even_while_the_q
     let app = table.filtered();
     table.insert(2);
     assert!(app.finds(2).await);
-    table.lock().query_time = ms(1000);
+    table.state().query_time = ms(1000);
     let _waiting = tokio::spawn(app.finds(7));
     sleep(ms(20)).await;
     assert_eq!([1, 2].map(|id| app.finds(id).now_or_never()), [Some(true); 2]);
-    assert_eq!(app.health().waiting, 1);
+    assert_eq!(app.confirm_health().waiting, 1);
 }
 
 /// The column ignores case, and the query returns `alice` as it is stored. That is also its proof.
@@ -123,7 +117,7 @@ async fn shadow_mode_asks_the_query_and_the_handler_and_off_asks_only_the_handle
         let app = table.serve(table.confirmed().filter(table.filter()).mode(mode));
         assert!(!app.finds(7).await);
         assert_eq!(
-            (table.queries(), table.lookups(), app.health().shadowed),
+            (table.queries(), table.lookups(), app.confirm_health().shadowed),
             (queries, 1, shadowed)
         );
     }
@@ -172,27 +166,24 @@ async fn a_record_that_was_once_remembered_as_missing_waits_only_once() {
 #[tokio::test(start_paused = true)]
 async fn in_a_flood_with_no_filter_stacked_layers_ask_once_and_let_checks_through() {
     let table = Table::with([1_u64]);
-    let (users, rows) = (table.confirmed().start().unwrap(), table.clone());
+    let users = table.confirmed().start().unwrap();
     let find = tower::ServiceBuilder::new()
         .layer(BloomGuardLayer::new(&users, plain::option()))
         .layer(NegativeCacheLayer::new(&users, plain::option()))
-        .service_fn(move |id| {
-            let rows = rows.clone();
-            async move { rows.get(id).await }
-        });
-    let app = App { service: BoxCloneSyncService::new(find), users };
+        .service(table.clone());
+    let app = App { users, table: table.clone(), find: Find::new(find) };
     table.insert(2);
     assert!(app.finds(2).await);
     app.flood(50, 1000..1500).await;
 
-    let (before, checked) = (table.lookups(), app.health().checked);
+    let (before, checked) = (table.lookups(), app.confirm_health().checked);
     app.flood(50, 2000..7000).await;
-    let checked = (app.health().checked - checked) as usize;
+    let checked = (app.confirm_health().checked - checked) as usize;
     assert!(checked > 0);
     assert_eq!(table.lookups() - before, checked);
 
     // These take the checks that are left.
     app.flood(1, [7; 12]).await;
     assert!(app.finds(1).await);
-    assert_eq!(table.lock().batches.iter().filter(|keys| keys.contains(&1)).count(), 1);
+    assert_eq!(table.state().batches.iter().filter(|keys| keys.contains(&1)).count(), 1);
 }

@@ -5,14 +5,16 @@ use std::collections::HashMap;
 use axum::Router;
 use axum::extract::{Path, Query};
 use axum::routing::{delete, get, post, put};
+use futures::FutureExt;
 use futures::future::join_all;
 use http::{HeaderMap, Method, StatusCode};
 use tokio::time::sleep;
 use tower_miss_guard::Outcome;
 
-use crate::site::{Site, show, status_of};
 use crate::support::client::request;
-use crate::table::{Table, ms};
+use crate::support::site::{Site, status_of};
+use crate::support::table::Table;
+use crate::support::time::ms;
 
 #[derive(Clone)]
 struct Member;
@@ -33,8 +35,8 @@ async fn a_stranger_gets_the_same_answer_after_the_same_work_for_a_private_id_an
             status_of(rows.get(id).await.unwrap().is_some() && is_owner)
         };
         let site = Site(Router::new().route("/users/{id}", guard.guard(get(show))));
-        table.lock().query_time = ms(3);
-        table.lock().lookup_time = ms(5);
+        table.state().query_time = ms(3);
+        table.state().lookup_time = ms(5);
         table.insert(101);
 
         // One private id is in the filter, and the other is newer.
@@ -62,8 +64,8 @@ async fn a_deleted_id_that_many_callers_ask_for_is_looked_up_once_and_by_the_che
     let table = Table::with([1_u64, 7]);
     let users = table.checked().users;
     let guard = users.path("id").existence_is_public();
-    let site = Site(Router::new().route("/users/{id}", guard.guard(show(&table))));
-    table.lock().rows.remove(&7);
+    let site = Site(Router::new().route("/users/{id}", guard.guard(table.show())));
+    table.delete(7);
     join_all((0..250).map(|caller| site.get(caller, 7))).await;
     assert_eq!((table.lookups(), users.report().total.negative_hits), (11, 239));
 }
@@ -73,7 +75,7 @@ async fn a_get_with_a_body_is_rejected_like_any_other() {
     let table = Table::with([1_u64]);
     let users = table.checked().users;
     let guard = users.path("id").existence_is_public();
-    let site = Site(Router::new().route("/users/{id}", guard.guard(show(&table))));
+    let site = Site(Router::new().route("/users/{id}", guard.guard(table.show())));
     table.insert(1999);
     let ask = async |id| {
         let request = request(&format!("GET /users/{id}"), &[("content-length", "1")]);
@@ -114,10 +116,10 @@ async fn a_missing_author_gets_an_empty_list_and_no_check_takes_that_for_a_recor
 /// Only `POST` on the favorite and `DELETE` on the article are declared to need the record.
 fn articles(table: &Table<u64>, articles: &tower_miss_guard::Keyspace<u64>) -> Site {
     let [read, unread, created, removed] = [(); 4].map(|()| table.clone());
-    let favorite = post(async move |Path(id)| status_of(read.get(id).await.unwrap().is_some()))
-        .delete(async move |Path(id)| unread.get(id).await.map(|_| StatusCode::NO_CONTENT));
+    let favorite = post(async move |Path(id)| read.status(id).await)
+        .delete(async move |Path(id)| unread.status(id).map(|_| StatusCode::NO_CONTENT).await);
     let article = put(async move |Path(id)| created.insert(id))
-        .merge(delete(async move |Path(id)| status_of(removed.lock().rows.remove(&id))));
+        .merge(delete(async move |Path(id)| status_of(removed.delete(id))));
     let guard = articles.path("id").existence_is_public();
     Site(
         Router::new()

@@ -4,13 +4,14 @@ use tokio::time::{Instant, sleep};
 use tower_miss_guard::{AlarmState, Filter, NewKeys, Source};
 
 use crate::support::Logs;
-use crate::table::{Table, TestKey, ms};
+use crate::support::table::{Table, TableKey};
+use crate::support::time::ms;
 
 #[tokio::test(start_paused = true)]
 async fn a_query_that_sees_no_row_hides_none_in_any_minute_with_or_without_checks() {
     for has_checks in [true, false] {
         let (logs, table) = (Logs::capture(), Table::with(1..=5000_u64));
-        table.lock().is_visible = |_| false;
+        table.state().is_visible = |_| false;
         let app = if has_checks { table.checked() } else { table.filtered() };
         for first in (1..5000).step_by(1000) {
             assert_eq!(app.flood(50, first..first + 1000).await, 1000);
@@ -28,28 +29,31 @@ async fn a_query_that_sees_no_row_hides_none_in_any_minute_with_or_without_check
 async fn a_query_that_sees_one_tenant_hides_no_row_from_another_who_reads_five_a_second() {
     for has_filter in [true, false] {
         let table = Table::with(1..=3000_u64);
-        table.lock().is_visible = |&id| id <= 1000;
+        table.state().is_visible = |&id| id <= 1000;
         let app = if has_filter { table.checked() } else { table.serve(table.confirmed()) };
         for id in 1..=1000 {
             assert!(app.finds(id).await && app.finds(id + 1000).await, "{id}");
             assert!(!app.finds(id + 5000).await);
             sleep(ms(200)).await;
         }
-        assert!(!app.health().trusted && app.health().wrong_rejections > 0, "{has_filter}");
+        assert!(
+            !app.confirm_health().trusted && app.confirm_health().wrong_rejections > 0,
+            "{has_filter}"
+        );
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_store_that_caps_its_rows_hides_none_of_fifty_that_are_read_at_once() {
-    async fn read_new_rows<K: TestKey>(key: fn(u64) -> K) {
+    async fn read_new_rows<K: TableKey>(key: fn(u64) -> K) {
         for (row_cap, has_checks) in [(10, true), (10, false), (1, false)] {
             let table = Table::with([key(1)]);
             let app = if has_checks { table.checked() } else { table.filtered() };
-            table.lock().row_cap = row_cap;
-            table.lock().rows.extend((100..150).map(key));
+            table.state().row_cap = row_cap;
+            table.state().rows.extend((100..150).map(key));
             assert_eq!(app.flood(100, (100..200).map(key)).await, 50);
             sleep(ms(1000)).await;
-            assert!(app.health().trusted);
+            assert!(app.confirm_health().trusted);
             assert!(row_cap == 1 || app.users.report().total.rejected == 50);
         }
     }
@@ -63,7 +67,7 @@ async fn after_any_answer_but_an_empty_one_the_rest_is_asked_for_again() {
     let app = table.filtered();
     table.insert(11);
     assert_eq!(app.flood(3, 10..13).await, 1);
-    assert_eq!(table.lock().batches, [vec![1], vec![10, 11, 12], vec![10, 12]]);
+    assert_eq!(table.state().batches, [vec![1], vec![10, 11, 12], vec![10, 12]]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -74,7 +78,7 @@ async fn the_proof_is_a_call_of_its_own_each_second_and_only_while_the_query_is_
     assert_eq!(table.queries(), 0);
     app.flood(10, 1000..5500).await;
     sleep(ms(10_000)).await;
-    let batches = &table.lock().batches;
+    let batches = &table.state().batches;
     assert_eq!(batches[0], [1]);
     assert_eq!(Vec::from_iter(batches.iter().filter(|keys| keys.contains(&1))), [&[1]; 5]);
 }
@@ -84,8 +88,8 @@ async fn a_query_that_goes_blind_is_believed_for_a_second_at_most() {
     let table = Table::with([1_u64]);
     let app = table.filtered();
     assert!(!app.finds(7).await);
-    table.lock().is_visible = |_| false;
-    table.lock().rows.extend(100..200);
+    table.state().is_visible = |_| false;
+    table.state().rows.extend(100..200);
     sleep(ms(1000)).await;
     assert_eq!(app.flood(100, 100..200).await, 100);
 }
@@ -95,14 +99,14 @@ async fn nothing_is_rejected_until_a_key_has_come_back_and_the_handlers_first_fi
     let (logs, table) = (Logs::capture(), Table::<u64>::with([]));
     let app = table.filtered();
     app.flood(10, 1000..1100).await;
-    assert_eq!((table.lookups(), app.health().trusted), (100, false));
+    assert_eq!((table.lookups(), app.confirm_health().trusted), (100, false));
     assert_eq!(logs.lines_with("has returned no key"), 1);
 
     table.insert(1);
     assert!(app.finds(1).await);
     sleep(ms(20)).await;
     app.flood(10, 2000..2100).await;
-    assert_eq!((table.lookups(), app.health().trusted), (101, true));
+    assert_eq!((table.lookups(), app.confirm_health().trusted), (101, true));
 }
 
 #[tokio::test(start_paused = true)]
@@ -112,14 +116,14 @@ async fn protection_goes_on_while_each_key_that_is_used_as_proof_is_deleted() {
         let app = if has_filter { table.checked() } else { table.serve(table.confirmed()) };
         app.flood(1, 1..=8).await;
         app.flood(20, 1000..1100).await;
-        let unchecked = || table.lookups() - app.health().checked as usize;
+        let unchecked = || table.lookups() - app.confirm_health().checked as usize;
         let before = unchecked();
         for _ in 0..7 {
-            let proof = table.lock().batches.iter().rfind(|keys| keys[0] <= 100).unwrap()[0];
-            assert!(table.lock().rows.remove(&proof));
+            let proof = table.state().batches.iter().rfind(|keys| keys[0] <= 100).unwrap()[0];
+            assert!(table.delete(proof));
             app.flood(20, 2000..4500).await;
         }
-        assert_eq!((unchecked(), app.health().trusted), (before, true), "{has_filter}");
+        assert_eq!((unchecked(), app.confirm_health().trusted), (before, true), "{has_filter}");
     }
 }
 
@@ -130,19 +134,19 @@ async fn rows_that_a_client_makes_and_deletes_do_not_displace_the_key_that_prove
     let app = table.serve(table.confirmed().filter(filter));
     assert!(app.finds(1).await);
     sleep(ms(1000)).await;
-    table.lock().rows.extend(100..120);
+    table.state().rows.extend(100..120);
     assert_eq!(app.flood(1, 100..120).await, 20);
-    table.lock().rows.retain(|&id| id == 1);
+    table.state().rows.retain(|&id| id == 1);
     sleep(ms(1000)).await;
     app.flood(20, 1000..2000).await;
-    assert_eq!((table.lookups(), app.health().trusted), (21, true));
+    assert_eq!((table.lookups(), app.confirm_health().trusted), (21, true));
 }
 
 #[tokio::test(start_paused = true)]
 async fn trust_returns_a_minute_after_the_last_disagreement_and_not_before() {
     let (logs, table) = (Logs::capture(), Table::with(1..=200_u64));
     let app = table.checked();
-    table.lock().is_visible = |&id| id <= 100;
+    table.state().is_visible = |&id| id <= 100;
     table.insert(500);
     assert!(app.finds(500).await);
     sleep(ms(40_000)).await;
@@ -153,10 +157,10 @@ async fn trust_returns_a_minute_after_the_last_disagreement_and_not_before() {
         sleep(ms(1000)).await;
         assert_eq!(app.flood(20, (1000..1100).chain([id])).await, 1);
     }
-    assert_eq!((app.users.report().total.rejected, app.health().wrong_rejections), (0, 2));
+    assert_eq!((app.users.report().total.rejected, app.confirm_health().wrong_rejections), (0, 2));
     assert_eq!(logs.lines_with("left out a key that the handler finds"), 1);
 
     tokio::time::sleep_until(last_disagreement + ms(60_000)).await;
-    assert!(app.health().trusted);
+    assert!(app.confirm_health().trusted);
     app.use_up_checks(7000).await;
 }

@@ -17,15 +17,17 @@ use tower::load_shed::error::Overloaded;
 use tower::{Layer, Service, ServiceExt};
 use tower_miss_guard::{HitRateLayer, Keyspace, plain};
 
-use crate::store::{Down, Fault, Store, filter_of, ms, secs, timed, users};
+use crate::support::app::{filter_of, users};
+use crate::support::table::{Down, Fault, Table};
+use crate::support::time::{ms, secs, timed};
 
 const EXISTS: u64 = 1;
 /// In the filter and not in storage, so the negative cache answers.
 const DELETED: u64 = 2;
 const NEVER_EXISTED: u64 = 3;
 
-fn guarded_users() -> (Keyspace<u64>, Store) {
-    (users().filter(filter_of([EXISTS, DELETED])).start().unwrap(), Store::with_rows([EXISTS]))
+fn guarded_users() -> (Keyspace<u64>, Table) {
+    (users().filter(filter_of([EXISTS, DELETED])).start().unwrap(), Table::with([EXISTS]))
 }
 
 async fn ask<S: Service<u64, Error: Debug>>(service: &mut S, id: u64) -> S::Response {
@@ -33,8 +35,8 @@ async fn ask<S: Service<u64, Error: Debug>>(service: &mut S, id: u64) -> S::Resp
     timeout(secs(3600), answer).await.expect("the call is blocked").unwrap()
 }
 
-/// `limited` lets one call at a time through to `store`.
-async fn short_cuts_need_no_permit<S>(users: &Keyspace<u64>, store: &Store, limited: S)
+/// `limited` lets one call at a time through to `table`.
+async fn short_cuts_need_no_permit<S>(users: &Keyspace<u64>, table: &Table, limited: S)
 where
     S: Service<u64, Response = Option<u64>, Error: Debug> + Clone + 'static,
 {
@@ -45,12 +47,12 @@ where
     idle.ready().await.unwrap();
     assert_eq!(ask(&mut idle.clone(), EXISTS).await, Some(EXISTS));
 
-    store.spoil_next(Fault::Hang);
+    table.spoil_next_lookup(Fault::Hangs);
     let mut saturating: Vec<_> = (0..4).map(|_| Box::pin(idle.clone().oneshot(EXISTS))).collect();
     for call in &mut saturating {
         let _waiting_or_shed = timeout(ms(10), call).await;
     }
-    assert_eq!(store.queries(), 3);
+    assert_eq!(table.lookups(), 3);
     for id in [DELETED, NEVER_EXISTED] {
         assert_eq!(timed(ask(&mut idle, id)).await, (None, secs(0)));
     }
@@ -61,30 +63,30 @@ where
 
 #[tokio::test(start_paused = true)]
 async fn absent_keys_neither_hold_nor_wait_for_a_concurrency_limit() {
-    let (users, store) = guarded_users();
-    short_cuts_need_no_permit(&users, &store, ConcurrencyLimit::new(store.clone(), 1)).await;
+    let (users, table) = guarded_users();
+    short_cuts_need_no_permit(&users, &table, ConcurrencyLimit::new(table.clone(), 1)).await;
 }
 
 #[tokio::test(start_paused = true)]
 async fn absent_keys_neither_hold_nor_wait_for_a_place_in_a_buffer() {
-    let (users, store) = guarded_users();
-    let buffered = Buffer::new(ConcurrencyLimit::new(store.clone(), 1), 1);
-    short_cuts_need_no_permit(&users, &store, buffered).await;
+    let (users, table) = guarded_users();
+    let buffered = Buffer::new(ConcurrencyLimit::new(table.clone(), 1), 1);
+    short_cuts_need_no_permit(&users, &table, buffered).await;
 }
 
 #[tokio::test(start_paused = true)]
 async fn absent_keys_are_not_shed() {
-    let (users, store) = guarded_users();
-    let shedding = LoadShed::new(ConcurrencyLimit::new(store.clone(), 1));
-    short_cuts_need_no_permit(&users, &store, shedding).await;
+    let (users, table) = guarded_users();
+    let shedding = LoadShed::new(ConcurrencyLimit::new(table.clone(), 1));
+    short_cuts_need_no_permit(&users, &table, shedding).await;
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_shed_call_keeps_its_error_and_is_not_taken_for_an_absence() {
-    let (users, store) = guarded_users();
-    let shedding = LoadShed::new(ConcurrencyLimit::new(store.clone(), 1));
+    let (users, table) = guarded_users();
+    let shedding = LoadShed::new(ConcurrencyLimit::new(table.clone(), 1));
     let mut find = users.protect(plain::option()).layer(shedding);
-    store.spoil_next(Fault::Hang);
+    table.spoil_next_lookup(Fault::Hangs);
     let mut stuck = Box::pin(find.clone().oneshot(DELETED));
     assert!((&mut stuck).now_or_never().is_none());
 
@@ -96,8 +98,8 @@ async fn a_shed_call_keeps_its_error_and_is_not_taken_for_an_absence() {
 
 #[tokio::test(start_paused = true)]
 async fn absent_keys_do_not_use_up_a_rate_limit() {
-    let (users, store) = guarded_users();
-    let limited = Buffer::new(RateLimitLayer::new(2, secs(60)).layer(store), 8);
+    let (users, table) = guarded_users();
+    let limited = Buffer::new(RateLimitLayer::new(2, secs(60)).layer(table), 8);
     let mut find = users.protect(plain::option()).layer(limited);
 
     let ((), took) = timed(async {
@@ -113,8 +115,8 @@ async fn absent_keys_do_not_use_up_a_rate_limit() {
 
 #[tokio::test(start_paused = true)]
 async fn a_finished_call_holds_no_permit_even_if_its_future_is_kept() {
-    let (users, store) = guarded_users();
-    let mut find = users.protect(plain::option()).layer(ConcurrencyLimit::new(store, 1));
+    let (users, table) = guarded_users();
+    let mut find = users.protect(plain::option()).layer(ConcurrencyLimit::new(table, 1));
     let mut finished = Box::pin(find.clone().oneshot(EXISTS));
     assert_eq!((&mut finished).await, Ok(Some(EXISTS)));
     assert_eq!(ask(&mut find, EXISTS).await, Some(EXISTS));
@@ -122,9 +124,9 @@ async fn a_finished_call_holds_no_permit_even_if_its_future_is_kept() {
 
 #[tokio::test(start_paused = true)]
 async fn no_equal_request_waits_for_a_failed_call_whose_future_is_kept() {
-    let (users, store) = guarded_users();
-    let mut find = users.protect(plain::option()).layer(store.clone());
-    store.spoil_next(Fault::Fail);
+    let (users, table) = guarded_users();
+    let mut find = users.protect(plain::option()).layer(table.clone());
+    table.spoil_next_lookup(Fault::Fails);
     let mut failed = Box::pin(find.call(EXISTS));
     assert_eq!((&mut failed).await, Err(Down));
     assert_eq!(timed(ask(&mut find, EXISTS)).await, (Some(EXISTS), secs(0)));
@@ -132,9 +134,9 @@ async fn no_equal_request_waits_for_a_failed_call_whose_future_is_kept() {
 
 #[tokio::test(start_paused = true)]
 async fn hit_rate_alone_is_ready_only_when_its_inner_service_is() {
-    let (users, store) = guarded_users();
+    let (users, table) = guarded_users();
     let mut first =
-        HitRateLayer::new(&users, plain::option()).layer(ConcurrencyLimit::new(store, 1));
+        HitRateLayer::new(&users, plain::option()).layer(ConcurrencyLimit::new(table, 1));
     let mut second = first.clone();
 
     first.ready().await.unwrap();
@@ -145,22 +147,22 @@ async fn hit_rate_alone_is_ready_only_when_its_inner_service_is() {
 
 #[tokio::test(start_paused = true)]
 async fn a_call_that_is_dropped_unpolled_leaves_nothing_to_wait_for() {
-    let (users, store) = guarded_users();
+    let (users, table) = guarded_users();
     let mut find =
-        tower_miss_guard::NegativeCacheLayer::new(&users, plain::option()).layer(store.clone());
+        tower_miss_guard::NegativeCacheLayer::new(&users, plain::option()).layer(table.clone());
     drop(find.ready().await.unwrap().call(DELETED));
     assert_eq!(timed(ask(&mut find, DELETED)).await, (None, secs(0)));
-    assert_eq!(store.queries(), 2);
+    assert_eq!(table.lookups(), 2);
 }
 
 /// Fails to become ready while its flag is set.
 #[derive(Clone)]
-struct Breakable(Store, Arc<AtomicBool>);
+struct Breakable(Table, Arc<AtomicBool>);
 
 impl Service<u64> for Breakable {
     type Response = Option<u64>;
     type Error = Down;
-    type Future = <Store as Service<u64>>::Future;
+    type Future = <Table as Service<u64>>::Future;
 
     fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Down>> {
         Poll::Ready(if self.1.load(SeqCst) { Err(Down) } else { Ok(()) })
@@ -173,24 +175,24 @@ impl Service<u64> for Breakable {
 
 #[tokio::test(start_paused = true)]
 async fn a_balancer_drops_a_guarded_service_that_has_failed_for_good() {
-    let (users, store) = guarded_users();
+    let (users, table) = guarded_users();
     let layer = users.protect(plain::option());
     // The broken one has the lower load, so it is chosen for as long as it is there.
     let endpoints = [(true, 0), (false, 1)].map(|(is_broken, load)| {
-        Constant::new(layer.layer(Breakable(store.clone(), Arc::new(is_broken.into()))), load)
+        Constant::new(layer.layer(Breakable(table.clone(), Arc::new(is_broken.into()))), load)
     });
     let mut balancer = Balance::new(ServiceList::new(endpoints));
     let mut failures = 0;
     for _ in 0..50 {
         failures += u32::from(balancer.ready().await.unwrap().call(EXISTS).await.is_err());
     }
-    assert_eq!((failures, balancer.len(), store.queries()), (1, 1, 49));
+    assert_eq!((failures, balancer.len(), table.lookups()), (1, 1, 49));
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_guard_is_ready_again_once_its_inner_service_is() {
-    let ((users, store), is_broken) = (guarded_users(), Arc::new(AtomicBool::new(true)));
-    let find = users.protect(plain::option()).layer(Breakable(store, is_broken.clone()));
+    let ((users, table), is_broken) = (guarded_users(), Arc::new(AtomicBool::new(true)));
+    let find = users.protect(plain::option()).layer(Breakable(table, is_broken.clone()));
     assert_eq!(find.clone().oneshot(EXISTS).await, Err(Down));
     assert!(find.clone().ready_oneshot().await.is_err());
     is_broken.store(false, SeqCst);

@@ -5,11 +5,12 @@ use std::future::pending;
 use tokio::task::{JoinHandle, yield_now};
 use tokio::time::sleep;
 use tower::buffer::Buffer;
-use tower::util::BoxCloneService;
 use tower::{Layer, ServiceExt, service_fn};
 use tower_miss_guard::{HitRateLayer, Keyspace, note_cache_hit, plain};
 
-use crate::store::{Answer, Down, Find, Store, filter_of, ms, users};
+use crate::support::app::{Find, filter_of, users};
+use crate::support::table::{Down, Row, Table};
+use crate::support::time::ms;
 
 const NO_LOOKUP: u64 = 0;
 const CACHED: u64 = 1;
@@ -21,7 +22,7 @@ const HANGS: u64 = 6;
 const CACHED_AS_ABSENT: u64 = 7;
 const NEVER_EXISTED: u64 = 100;
 
-async fn handler(id: u64) -> Answer {
+async fn handler(id: u64) -> Row {
     if let CACHED | CACHED_AS_ABSENT = id {
         note_cache_hit();
     }
@@ -148,7 +149,7 @@ async fn outcomes_are_heard_through_a_buffer() {
 async fn a_handlers_lookup_in_another_keyspace_is_not_credited_to_its_own() {
     let avatars = Keyspace::builder("avatars").filter(filter_of([1])).start().unwrap();
     let guard = tower_miss_guard::BloomGuardLayer::new(&avatars, plain::option());
-    let find_avatar = BoxCloneService::new(guard.layer(Store::default()));
+    let find_avatar = guard.layer(Table::default());
 
     let users = users().start().unwrap();
     assert!(!Find::new(users.protect(plain::option()).layer(find_avatar)).finds(7).await);

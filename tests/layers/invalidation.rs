@@ -5,8 +5,10 @@ use std::convert::Infallible;
 use tokio::time::{sleep, timeout};
 use tower_miss_guard::{Announcement, Keyspace, NotStored, PassReason};
 
-use crate::store::{Down, Store, filter_of, ms, secs, users};
 use crate::support::MayExistNow;
+use crate::support::app::{filter_of, users};
+use crate::support::table::{Down, Table};
+use crate::support::time::{ms, secs};
 
 type Announce = fn(&Keyspace<u64>) -> Announcement;
 
@@ -20,10 +22,10 @@ const WAYS_TO_ANNOUNCE_7: [(&str, Announce); 4] = [
 #[tokio::test(start_paused = true)]
 async fn an_announcement_ends_a_remembered_absence_before_it_is_awaited() {
     for (way, announce) in WAYS_TO_ANNOUNCE_7 {
-        let (users, store) = (users().start().unwrap(), Store::default());
-        let find = store.behind(&users);
+        let (users, table) = (users().start().unwrap(), Table::default());
+        let find = table.behind(&users);
         assert!(!find.finds(7).await);
-        store.insert(7);
+        table.insert(7);
         assert!(!find.finds(7).await);
 
         let announcement = announce(&users);
@@ -35,10 +37,10 @@ async fn an_announcement_ends_a_remembered_absence_before_it_is_awaited() {
 #[tokio::test(start_paused = true)]
 async fn an_announcement_voids_a_lookup_that_has_already_read_absent() {
     for (way, announce) in WAYS_TO_ANNOUNCE_7 {
-        let (users, store) = (users().start().unwrap(), Store::default().taking(ms(100)));
-        let find = store.behind(&users);
+        let (users, table) = (users().start().unwrap(), Table::default().with_lookup_time(ms(100)));
+        let find = table.behind(&users);
         let stale = find.begin(7).await;
-        store.insert(7);
+        table.insert(7);
         announce(&users).await.unwrap();
         let behind_the_stale_one = find.begin(7).await;
 
@@ -51,14 +53,14 @@ async fn an_announcement_voids_a_lookup_that_has_already_read_absent() {
 
 #[tokio::test(start_paused = true)]
 async fn creating_one_key_leaves_the_other_absences_and_clear_ends_them_all() {
-    let (users, store) = (users().start().unwrap(), Store::default());
-    let find = store.behind(&users);
+    let (users, table) = (users().start().unwrap(), Table::default());
+    let find = table.behind(&users);
     let queries_for_others = async || {
-        let before = store.queries();
+        let before = table.lookups();
         for id in 100..200 {
             find.finds(id).await;
         }
-        store.queries() - before
+        table.lookups() - before
     };
     assert_eq!(queries_for_others().await, 100);
     users.created(&7).await.unwrap();
@@ -73,7 +75,7 @@ async fn creating_one_key_leaves_the_other_absences_and_clear_ends_them_all() {
 async fn only_a_create_adds_a_key_to_the_filter() {
     for (way, announce) in WAYS_TO_ANNOUNCE_7 {
         let users = users().filter(filter_of([1])).start().unwrap();
-        let find = Store::with_rows([1, 7]).behind(&users);
+        let find = Table::with([1, 7]).behind(&users);
         announce(&users).await.unwrap();
         let admitted = way.starts_with("created");
         assert_eq!((users.may_exist_now(&7), find.finds(7).await), (admitted, admitted), "{way}");
@@ -84,12 +86,12 @@ async fn only_a_create_adds_a_key_to_the_filter() {
 async fn a_write_is_announced_though_its_caller_hangs_up_before_or_after_the_commit() {
     for hangs_up_after in [ms(50), ms(150)] {
         for users in [users(), users().filter(filter_of([1]))] {
-            let (users, store) = (users.start().unwrap(), Store::default());
-            let find = store.behind(&users);
+            let (users, table) = (users.start().unwrap(), Table::default());
+            let find = table.behind(&users);
             assert!(!find.finds(7).await);
             let write = async move {
                 sleep(ms(100)).await;
-                store.insert(7);
+                table.insert(7);
                 sleep(ms(100)).await;
                 Ok::<_, Infallible>(7)
             };
@@ -124,12 +126,12 @@ async fn creating_hands_a_panic_to_its_caller() {
 async fn a_hold_off_keeps_a_lagging_replicas_answer_from_being_remembered() {
     for (way, announce) in WAYS_TO_ANNOUNCE_7 {
         for (hold_off, found) in [(secs(2), true), (secs(0), false)] {
-            let (users, store) = (
+            let (users, table) = (
                 users().negative_ttl(secs(60)).hold_off(hold_off).start().unwrap(),
-                Store::default(),
+                Table::default(),
             );
-            let find = store.behind(&users);
-            store.insert_lagging(7, secs(1));
+            let find = table.behind(&users);
+            table.insert_lagging(7, secs(1));
             announce(&users).await.unwrap();
 
             assert!(!find.finds(7).await);
@@ -142,9 +144,9 @@ async fn a_hold_off_keeps_a_lagging_replicas_answer_from_being_remembered() {
 #[tokio::test(start_paused = true)]
 async fn a_lookup_that_begins_in_the_hold_off_and_ends_after_it_stores_nothing() {
     let users = users().hold_off(secs(2)).start().unwrap();
-    let store = Store::default().taking(secs(3));
-    let find = store.behind(&users);
-    store.insert_lagging(7, secs(1));
+    let table = Table::default().with_lookup_time(secs(3));
+    let find = table.behind(&users);
+    table.insert_lagging(7, secs(1));
     users.created(&7).await.unwrap();
 
     assert!(!find.finds(7).await);
@@ -153,14 +155,14 @@ async fn a_lookup_that_begins_in_the_hold_off_and_ends_after_it_stores_nothing()
 
 #[tokio::test(start_paused = true)]
 async fn absences_are_remembered_again_after_the_hold_off() {
-    let (users, store) = (users().hold_off(secs(2)).start().unwrap(), Store::default());
-    let find = store.behind(&users);
+    let (users, table) = (users().hold_off(secs(2)).start().unwrap(), Table::default());
+    let find = table.behind(&users);
     users.invalidate(&7).await.unwrap();
 
     for (wait, queries) in [(ms(0), 1), (ms(1999), 2), (ms(1), 3), (ms(0), 3)] {
         sleep(wait).await;
         find.finds(7).await;
-        assert_eq!(store.queries(), queries);
+        assert_eq!(table.lookups(), queries);
     }
     assert_eq!(users.report().negative_cache.passed, [(PassReason::HeldOff, 2)].into());
 }

@@ -7,8 +7,9 @@ use tower::{Layer, ServiceExt, service_fn};
 use tower_miss_guard::lookup::EncodedKey;
 use tower_miss_guard::{Key, KeyBytes, Keyspace, MAX_KEY_BYTES, PassReason, plain};
 
-use crate::store::{Store, filter_of};
 use crate::support::MayExistNow;
+use crate::support::app::filter_of;
+use crate::support::table::Table;
 
 fn encoded<K: Key>(key: &K) -> Vec<u8> {
     EncodedKey::new(key).as_bytes().to_vec()
@@ -92,20 +93,20 @@ fn a_tuple_is_an_encoding_only_if_each_part_is() {
 async fn a_case_folding_key_names_one_record_in_every_spelling() {
     let filter = filter_of([Login("alice"), Login("bob")]);
     let logins = Keyspace::builder("logins").filter(filter).start().unwrap();
-    let store = Store::with_rows([0]);
+    let table = Table::with([0]);
     let row_of = |Login(login)| {
         let rows = ["alice", "bob", "carol"];
         rows.iter().position(|row| row.eq_ignore_ascii_case(login)).unwrap() as u64
     };
-    let service = logins.protect(plain::option()).layer(store.clone().map_request(row_of));
+    let service = logins.protect(plain::option()).layer(table.clone().map_request(row_of));
     let finds = async |login| service.clone().oneshot(Login(login)).await.unwrap().is_some();
 
     assert!(finds("ALICE").await);
     assert!(!finds("BOB").await && !finds("Bob").await && !finds("CAROL").await);
-    assert_eq!(store.queries(), 2);
+    assert_eq!(table.lookups(), 2);
 
-    store.insert(1);
-    store.insert(2);
+    table.insert(1);
+    table.insert(2);
     logins.created_all([Login("bOb"), Login("Carol")]).await.unwrap();
     assert!(finds("BOB").await && finds("CAROL").await);
 }

@@ -8,7 +8,9 @@ use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::time::sleep;
 use tower_miss_guard::{BoxError, Filter, KeySink, KeyspaceBuilder, NewKeys, RebuildError};
 
-use crate::store::{Fault, Store, filter_of, secs, users};
+use crate::support::app::{filter_of, users};
+use crate::support::table::{Fault, Table};
+use crate::support::time::secs;
 
 /// Its scan never ends. It and its query hold a clone of `pool` for as long as they live.
 fn endlessly_scanned(pool: &Arc<()>) -> KeyspaceBuilder<u64> {
@@ -37,7 +39,7 @@ async fn background_work_stops_with_the_last_handle_or_service() {
     let pool = Arc::new(());
     let users = endlessly_scanned(&pool).start().unwrap();
     let (find, mut alarm, rebuild) =
-        (Store::default().behind(&users), users.alarm(), users.rebuild());
+        (Table::default().behind(&users), users.alarm(), users.rebuild());
     sleep(secs(5)).await;
     let running = tasks();
 
@@ -64,18 +66,18 @@ async fn a_keyspace_with_nothing_to_scan_is_ready_and_cannot_be_rebuilt() {
 #[test]
 fn the_layers_answer_outside_any_runtime_and_wait_for_no_one_there() {
     let users = runtime().block_on(async { users().filter(filter_of([1, 2])).start().unwrap() });
-    let store = Store::with_rows([1]);
-    let find = store.behind(&users);
+    let table = Table::with([1]);
+    let find = table.behind(&users);
 
-    store.spoil_next(Fault::Hang);
+    table.spoil_next_lookup(Fault::Hangs);
     let mut stuck = find.answer(1).boxed();
     assert!((&mut stuck).now_or_never().is_none());
     for (id, row) in [(1, Some(1)), (2, None), (2, None), (3, None)] {
         assert_eq!(find.answer(id).now_or_never(), Some(Ok(row)));
     }
-    assert_eq!(store.queries(), 3);
+    assert_eq!(table.lookups(), 3);
 
-    store.insert(3);
+    table.insert(3);
     assert_eq!(users.created(&3).now_or_never(), Some(Ok(())));
     assert_eq!(find.answer(3).now_or_never(), Some(Ok(Some(3))));
 }

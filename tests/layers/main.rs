@@ -1,6 +1,5 @@
 //! The three layers over plain services, in one process, on paused time.
 
-mod store;
 #[path = "../support/mod.rs"]
 mod support;
 

@@ -5,8 +5,10 @@ use tower_miss_guard::{
     BloomGuardLayer, HitRateLayer, Keyspace, Mode, NegativeCacheLayer, PassReason, plain,
 };
 
-use crate::store::{Find, Store, all_answer, filter_of, ms, timed, users};
 use crate::support::Logs;
+use crate::support::app::{Find, all_answer, filter_of, users};
+use crate::support::table::Table;
+use crate::support::time::{ms, timed};
 
 #[derive(Clone, Copy, Debug)]
 enum Part {
@@ -18,21 +20,21 @@ enum Part {
 use Part::{Cache, Filter, HitRate};
 
 /// `parts` from the outside in, over row 1. The filter also holds 2, which has been deleted.
-fn layered(parts: &[Part]) -> (Keyspace<u64>, Store, Find) {
+fn layered(parts: &[Part]) -> (Keyspace<u64>, Table, Find) {
     let users = users().filter(filter_of([1, 2])).start().unwrap();
-    let store = Store::with_rows([1]).taking(ms(100));
-    let find = parts.iter().rfold(Find::new(store.clone()), |Find(inner), part| match part {
+    let table = Table::with([1]).with_lookup_time(ms(100));
+    let find = parts.iter().rfold(Find::new(table.clone()), |Find(inner), part| match part {
         HitRate => Find::new(HitRateLayer::new(&users, plain::option()).layer(inner)),
         Filter => Find::new(BloomGuardLayer::new(&users, plain::option()).layer(inner)),
         Cache => Find::new(NegativeCacheLayer::new(&users, plain::option()).layer(inner)),
     });
-    (users, store, find)
+    (users, table, find)
 }
 
 #[tokio::test(start_paused = true)]
 async fn every_stack_absorbs_what_its_layers_can_and_serves_a_created_key() {
     // The queries for three lookups each of a deleted key and of one that never existed.
-    let stacks: [(&[Part], [u64; 2]); 10] = [
+    let stacks: [(&[Part], [usize; 2]); 10] = [
         (&[HitRate], [3, 3]),
         (&[Filter], [3, 0]),
         (&[Cache], [1, 1]),
@@ -45,16 +47,16 @@ async fn every_stack_absorbs_what_its_layers_can_and_serves_a_created_key() {
         (&[Cache, Filter, HitRate], [1, 0]),
     ];
     for (parts, queries) in stacks {
-        let (users, store, find) = layered(parts);
+        let (users, table, find) = layered(parts);
         assert_eq!(timed(find.finds(1)).await, (true, ms(100)), "{parts:?}");
         for (id, queries) in [2, 3].into_iter().zip(queries) {
-            let before = store.queries();
+            let before = table.lookups();
             for _ in 0..3 {
                 assert!(!find.finds(id).await);
             }
-            assert_eq!(store.queries() - before, queries, "{parts:?}, key {id}");
+            assert_eq!(table.lookups() - before, queries, "{parts:?}, key {id}");
 
-            store.insert(id);
+            table.insert(id);
             users.created(&id).await.unwrap();
             assert!(find.finds(id).await, "{parts:?}, key {id}");
         }
@@ -63,41 +65,41 @@ async fn every_stack_absorbs_what_its_layers_can_and_serves_a_created_key() {
 
 #[tokio::test(start_paused = true)]
 async fn the_negative_cache_alone_coalesces() {
-    let (users, store, find) = layered(&[Cache]);
+    let (users, table, find) = layered(&[Cache]);
     all_answer(find.begin_many(3, 10).await, None).await;
-    assert_eq!((store.queries(), users.report().total.calls), (1, 0));
+    assert_eq!((table.lookups(), users.report().total.calls), (1, 0));
 }
 
 #[tokio::test(start_paused = true)]
 async fn shadow_mode_leaves_the_negative_cache_at_work_and_off_does_not() {
     for (mode, counts) in [(Mode::Shadow, (1, 0, 2)), (Mode::Off, (3, 0, 0))] {
-        let (users, store, find) = layered(&[HitRate, Filter, Cache]);
+        let (users, table, find) = layered(&[HitRate, Filter, Cache]);
         users.set_mode(mode);
         for _ in 0..3 {
             assert!(!find.finds(3).await);
         }
         let total = users.report().total;
-        assert_eq!((store.queries(), total.rejected, total.negative_hits), counts, "{mode}");
+        assert_eq!((table.lookups(), total.rejected, total.negative_hits), counts, "{mode}");
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_bloom_guard_without_a_filter_warns_and_passes_everything() {
     let logs = Logs::capture();
-    let (users, store) = (users().start().unwrap(), Store::with_rows([1]));
-    assert!(store.behind(&users).finds(1).await);
+    let (users, table) = (users().start().unwrap(), Table::with([1]));
+    assert!(table.behind(&users).finds(1).await);
     assert_eq!(logs.text(), "");
 
-    let find = Find::new(BloomGuardLayer::new(&users, plain::option()).layer(store.clone()));
+    let find = Find::new(BloomGuardLayer::new(&users, plain::option()).layer(table.clone()));
     assert!(!find.finds(2).await);
-    assert_eq!((store.queries(), logs.lines_with("give the keyspace a `filter`")), (2, 1));
+    assert_eq!((table.lookups(), logs.lines_with("give the keyspace a `filter`")), (2, 1));
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_key_announced_while_its_rejection_is_checked_is_no_wrong_rejection() {
     let users = users().filter(filter_of([1]).check_one_in(1)).start().unwrap();
-    let store = Store::with_rows([1, 7, 8]).taking(ms(100));
-    let find = store.behind(&users);
+    let table = Table::with([1, 7, 8]).with_lookup_time(ms(100));
+    let find = table.behind(&users);
     let health = || users.report().filter.map(|filter| (filter.wrong_rejections, filter.not_ready));
 
     let checked = find.begin(7).await;

@@ -8,7 +8,9 @@ use tower_miss_guard::{
     Alarm, BoxError, Filter, KeySink, Keyspace, KeyspaceBuilder, NewKeys, Source,
 };
 
-use crate::store::{Store, all_answer, filter_of, ms, secs, users};
+use crate::support::app::{all_answer, filter_of, users};
+use crate::support::table::Table;
+use crate::support::time::{ms, secs};
 
 async fn scan(mut sink: KeySink<u64>) -> Result<(), BoxError> {
     sink.push(&1).await;
@@ -83,13 +85,13 @@ fn starting_without_a_runtime_or_its_timers_is_refused() {
 
 /// Takes a keyspace through every path that does arithmetic on its settings.
 async fn serves_and_rebuilds(builder: KeyspaceBuilder<u64>) {
-    let (users, store) = (builder.start().unwrap(), Store::with_rows([1]).taking(ms(10)));
-    let find = store.behind(&users);
+    let (users, table) = (builder.start().unwrap(), Table::with([1]).with_lookup_time(ms(10)));
+    let find = table.behind(&users);
     let rebuild = async || timeout(secs(60), users.rebuild()).await.expect("no scan").unwrap();
     rebuild().await;
     all_answer(find.begin_many(2, 3).await, None).await;
     for id in [2, 3] {
-        store.insert(id);
+        table.insert(id);
         users.created(&id).await.unwrap();
         assert!(find.finds(id).await);
     }
@@ -122,12 +124,12 @@ async fn the_largest_settings_work() {
 
 #[tokio::test(start_paused = true)]
 async fn the_longest_hold_off_lasts_for_ever() {
-    let (users, store) = (users().hold_off(Duration::MAX).start().unwrap(), Store::default());
-    let find = store.behind(&users);
+    let (users, table) = (users().hold_off(Duration::MAX).start().unwrap(), Table::default());
+    let find = table.behind(&users);
     users.created(&7).await.unwrap();
     advance(secs(400 * 24 * 3600)).await;
     assert!(!find.finds(7).await && !find.finds(7).await);
-    assert_eq!(store.queries(), 2);
+    assert_eq!(table.lookups(), 2);
 }
 
 #[tokio::test(start_paused = true)]

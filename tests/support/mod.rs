@@ -1,12 +1,19 @@
 //! What several test programs share. Those that need PostgreSQL or Redis also include `servers/`.
+//!
+//! Most tests start from the table in memory in `table.rs`. `app.rs` puts the layers in front of it,
+//! and `site.rs` serves it over HTTP.
 
 #![allow(dead_code, unused_imports, reason = "each test program uses a part")]
 
+pub mod app;
 pub mod client;
 mod examples;
 pub mod feed;
 mod logs;
 mod loopback;
+pub mod site;
+pub mod table;
+pub mod time;
 mod wait;
 
 use futures::FutureExt;

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use tower_miss_guard::{BoxError, KeySink};
 
 use super::KEYS;
-use crate::store::{Answer, Down};
+use crate::support::table::{self, Down};
 
 /// Rows that no step touches, so that no scan is too small to be believed.
 const BALLAST: std::ops::Range<u64> = 100..120;
@@ -32,7 +32,7 @@ pub enum SaidBy {
 struct Query {
     key: u64,
     read: Option<bool>,
-    reply: oneshot::Sender<Answer>,
+    reply: oneshot::Sender<table::Row>,
 }
 
 struct Confirmation {

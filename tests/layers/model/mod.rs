@@ -13,7 +13,7 @@ use proptest::test_runner::{RngSeed, TestRunner};
 
 use self::database::ScanEnd;
 use self::world::{Setup, World};
-use crate::store::{ms, secs};
+use crate::support::time::{ms, secs};
 
 /// Few, so that steps meet. The first half exist at the start.
 const KEYS: u64 = 6;

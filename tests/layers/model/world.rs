@@ -13,8 +13,10 @@ use tower_miss_guard::{Filter, Keyspace, NewKeys, NotStored, plain};
 
 use super::database::{Database, Row, SaidBy, ScanEnd};
 use super::{KEYS, Step};
-use crate::store::{Down, ms, secs, users};
 use crate::support::MayExistNow;
+use crate::support::app::users;
+use crate::support::table::Down;
+use crate::support::time::{ms, secs};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Setup {

@@ -13,7 +13,8 @@ use tower_miss_guard::lookup::{
     Captured, EncodedKey, Intent, Keyed, Lookup, Replays, Variant, Verdict,
 };
 
-use crate::store::{Down, Store, ms};
+use crate::support::table::{Down, Table};
+use crate::support::time::ms;
 
 pub const COMMIT_TIME: Duration = ms(100);
 
@@ -50,18 +51,18 @@ pub enum Reply {
 pub type Server = BoxCloneService<Command, Reply, Down>;
 
 /// A write commits on its own task, as a database's does, whether or not its caller waits.
-pub fn server(store: &Store) -> Server {
-    let store = store.clone();
-    service_fn(move |command| serve(store.clone(), command)).boxed_clone()
+pub fn server(table: &Table) -> Server {
+    let table = table.clone();
+    service_fn(move |command| serve(table.clone(), command)).boxed_clone()
 }
 
-fn serve(store: Store, command: Command) -> BoxFuture<'static, Result<Reply, Down>> {
-    let get = |id| store.clone().oneshot(id).map_ok(|row| row.map_or(Reply::Nil, Reply::Value));
+fn serve(table: Table, command: Command) -> BoxFuture<'static, Result<Reply, Down>> {
+    let get = |id| table.clone().oneshot(id).map_ok(|row| row.map_or(Reply::Nil, Reply::Value));
     let commit = |ids: Vec<u64>| {
-        let store = store.clone();
+        let table = table.clone();
         tokio::spawn(async move {
             sleep(COMMIT_TIME).await;
-            ids.into_iter().for_each(|id| store.insert(id));
+            ids.into_iter().for_each(|id| table.insert(id));
         })
     };
     match command {
@@ -78,12 +79,12 @@ fn serve(store: Store, command: Command) -> BoxFuture<'static, Result<Reply, Dow
         }
         Command::Import(id) => commit(vec![id, id + 1]).map(|_| Ok(Reply::Done)).boxed(),
         Command::Delete(id) => {
-            store.delete(id);
+            table.delete(id);
             async { Ok(Reply::Done) }.boxed()
         }
         Command::Garbled => get(0).boxed(),
         Command::Ping => async { Ok(Reply::Done) }.boxed(),
-        Command::Arriving(_, command) => serve(store, *command),
+        Command::Arriving(_, command) => serve(table, *command),
     }
 }
 
