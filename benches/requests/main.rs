@@ -1,24 +1,25 @@
-//! What the layers cost a request, each beside its peer.
+//! What the layers cost a request, as a ratio to the same service without them.
+//!
+//! The handlers do no work, which is the worst case for the layers. A row is an interface, a type of
+//! key and a case. Words on the command line choose rows: `axum drop-in integer calm empty` runs the
+//! calm and empty cases of two interfaces with integer keys. With no words, everything runs.
 
-mod in_process;
-mod interfaces;
-mod loopback;
+mod direct;
+mod grpc;
+mod http1;
+mod keys;
+mod peers;
+mod row;
+mod rows;
 #[path = "../support/mod.rs"]
 mod support;
+mod target;
 
-use std::time::Duration;
+use clap::{CommandFactory, Parser, ValueEnum, builder::PossibleValue};
 
-use clap::Parser;
-use tower_miss_guard::{Filter, Keyspace, NewKeys, Source};
-
-/// Ids below this exist.
-const EXISTING: u64 = 2_000_000;
-/// As many ids from here on are in the filter but deleted since, so the negative cache answers.
-const DELETED: u64 = EXISTING;
-/// Ids from here on are rejected by the filter.
-const UNKNOWN: u64 = 1_000_000_000;
-/// Most rows go round this many ids.
-const SPREAD: u64 = 10_000;
+use self::peers::Peer;
+use self::row::Row;
+use self::rows::{Case, Interface, KeyType, RowName};
 
 const BROWSER_HEADERS: [(&str, &str); 12] = [
     ("host", "api.example.com"),
@@ -38,63 +39,87 @@ const BROWSER_HEADERS: [(&str, &str); 12] = [
     ("cookie", "session=4f2a9c1e7b3d48e6a5c0f19d2b7e8a63; theme=dark"),
 ];
 
+/// The rows of one interface share this many rounds by default, so fewer rows give steadier figures.
+const SHARED_ROUNDS: usize = 200;
+
 #[derive(Parser)]
 struct Args {
-    /// Runs only this part.
-    #[arg(value_parser = ["plain", "http", "threads", "interfaces", "loopback"])]
-    part: Option<String>,
-    /// Runs only the rows of `interfaces` and `loopback` whose name contains this.
-    #[arg(long, default_value = "")]
-    row: String,
-    /// Rounds of 10,000 requests for each loopback row.
-    #[arg(long, default_value_t = 41, value_parser = clap::value_parser!(u16).range(1..))]
-    rounds: u16,
+    /// Interfaces, key types, cases and comparisons to run.
+    #[arg(value_parser = all_words())]
+    words: Vec<String>,
+    /// Rounds for each row. The default is 11 to 101, and more for fewer rows.
+    #[arg(long, value_parser = clap::value_parser!(u16).range(1..))]
+    rounds: Option<u16>,
+    /// How many keys exist.
+    #[arg(long, default_value_t = 2_000_000, value_parser = clap::value_parser!(u64).range(1..keys::DELETED.start))]
+    keys: u64,
     /// `cargo bench` passes this.
     #[arg(long, hide = true)]
     bench: bool,
 }
 
-fn filter() -> Filter<u64> {
-    Filter::bloom(Source::keys(0..DELETED + SPREAD), NewKeys::Announced)
+fn words_of<T: ValueEnum>() -> Vec<PossibleValue> {
+    T::value_variants().iter().filter_map(T::to_possible_value).collect()
 }
 
-/// Entries outlast the run, so that each row measures one kind of answer.
-fn users(filter: Filter<u64>) -> Keyspace<u64> {
-    Keyspace::builder("users")
-        .negative_ttl(Duration::from_secs(3600))
-        .filter(filter)
-        .start()
-        .expect("valid settings")
+fn all_words() -> Vec<PossibleValue> {
+    [words_of::<Interface>(), words_of::<KeyType>(), words_of::<Case>(), words_of::<Peer>()]
+        .concat()
 }
 
-/// The handler gives the same answers as the guards, so only the counts show who answered.
-fn assert_answered(users: &Keyspace<u64>, first: u64) {
-    let total = users.report().total;
-    let expected = match first {
-        UNKNOWN => total.rejected,
-        DELETED => total.negative_hits,
-        _ => total.storage_hits,
-    };
-    assert!(
-        expected + SPREAD >= total.calls / 10 * 9,
-        "ids from {first} were answered otherwise: {total:?}"
-    );
+fn named<T: ValueEnum>(words: &[String]) -> Vec<T> {
+    words.iter().filter_map(|word| T::from_str(word, false).ok()).collect()
+}
+
+/// The values that the words name, or all values if they name none.
+fn chosen<T: ValueEnum>(words: &[String]) -> Vec<T> {
+    let named: Vec<T> = named(words);
+    if named.is_empty() { T::value_variants().to_vec() } else { named }
+}
+
+fn chosen_rows(words: &[String]) -> Vec<RowName> {
+    let mut names: Vec<RowName> = Vec::new();
+    for interface in chosen::<Interface>(words) {
+        for key_type in chosen::<KeyType>(words) {
+            for case in chosen::<Case>(words) {
+                names.push(RowName { interface, key_type, case });
+            }
+        }
+    }
+    names.retain(RowName::exists);
+    names
+}
+
+/// The rows take their rounds in turn, so that a noisy machine slows all of them alike.
+fn measure(names: &[RowName], args: &Args) {
+    let default_rounds: usize = (SHARED_ROUNDS / names.len()).clamp(11, 101);
+    let mut rows: Vec<Row> = names.iter().map(|name| Row::start(*name, args.keys)).collect();
+    for _ in 0..args.rounds.map_or(default_rounds, usize::from) {
+        for row in &mut rows {
+            row.run_round();
+        }
+    }
+    for row in rows {
+        println!("{}", row.summary());
+    }
 }
 
 fn main() {
-    let Args { part: wanted, row, rounds, .. } = Args::parse();
-    let runtime = tokio::runtime::Runtime::new().expect("a runtime");
-    let _context = runtime.enter();
-    let parts: [(&str, &dyn Fn()); 5] = [
-        ("plain", &in_process::plain),
-        ("http", &in_process::http),
-        ("threads", &in_process::threads),
-        ("interfaces", &|| interfaces::run(&row)),
-        ("loopback", &|| loopback::run(&row, rounds.into())),
-    ];
-    for (name, run) in parts {
-        if wanted.as_ref().is_none_or(|wanted| wanted == name) {
-            run();
+    let args: Args = Args::parse();
+    let peers: Vec<Peer> =
+        if args.words.is_empty() { Peer::value_variants().to_vec() } else { named(&args.words) };
+    let wants_rows: bool = args.words.is_empty() || peers.len() < args.words.len();
+    if wants_rows {
+        let names: Vec<RowName> = chosen_rows(&args.words);
+        if names.is_empty() {
+            Args::command().error(clap::error::ErrorKind::InvalidValue, "no such row").exit();
         }
+        println!("{}", row::HEADING);
+        for group in names.chunk_by(|a, b| a.interface == b.interface) {
+            measure(group, &args);
+        }
+    }
+    for peer in peers {
+        peer.run(args.keys);
     }
 }
