@@ -2,34 +2,56 @@
 
 use std::fmt;
 use std::hash::{BuildHasher, Hash, Hasher, RandomState};
-use std::net::{IpAddr, Ipv6Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::num::NonZero;
 use std::sync::LazyLock;
 
 use crate::label::Label;
 
+/// One subscriber gets at least a /64.
+pub(crate) const DEFAULT_IPV6_PREFIX_LEN: u8 = 64;
+
 /// Who sent a request. The [miss limit](crate::MissLimitLayer) keeps a score for each caller, and the
 /// [report](crate::report::MissingKeys::callers) names those with the most misses.
 ///
 /// A caller only decides a request's place in a queue. It never changes which records are served.
+///
+/// A [named](Self::named) or [secret](Self::secret) caller is an *account*. The limit judges a new account
+/// by how other accounts have fared, so make one only of something that you have authenticated.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Caller(Identity);
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Identity {
-    Address(IpAddr),
+    Ipv4(Ipv4Addr),
+    Ipv6 {
+        prefix: Ipv6Addr,
+        len: u8,
+    },
     Name(Label),
     Fingerprint(u64),
+    /// The fingerprint of text that a client may have made up.
+    Unverified(u64),
 }
 
 impl Caller {
     /// The caller at an IP address. All of an IPv6 /64 is one caller, as one host can use all of it.
     #[inline]
     pub fn address(address: IpAddr) -> Self {
-        Self(Identity::Address(match address.to_canonical() {
-            IpAddr::V6(v6) => Ipv6Addr::from_bits(v6.to_bits() >> 64 << 64).into(),
-            v4 => v4,
-        }))
+        Self::network(address, DEFAULT_IPV6_PREFIX_LEN)
+    }
+
+    /// `ipv6_prefix_len` is at most 128.
+    #[inline]
+    pub(crate) fn network(address: IpAddr, ipv6_prefix_len: u8) -> Self {
+        match address.to_canonical() {
+            IpAddr::V4(v4) => Self(Identity::Ipv4(v4)),
+            IpAddr::V6(v6) => {
+                let host_bits: u128 = u128::MAX.unbounded_shr(ipv6_prefix_len.into());
+                let prefix: Ipv6Addr = Ipv6Addr::from_bits(v6.to_bits() & !host_bits);
+                Self(Identity::Ipv6 { prefix, len: ipv6_prefix_len })
+            }
+        }
     }
 
     /// A caller that the report may name, such as a tenant. It shows the first 64 bytes.
@@ -40,20 +62,30 @@ impl Caller {
     /// A caller known by something that must not be shown, such as an API key. The report shows a
     /// fingerprint, which is the same only within this process.
     pub fn secret(secret: impl Hash) -> Self {
-        static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
-        Self(Identity::Fingerprint(HASHER.hash_one(secret)))
+        Self(Identity::Fingerprint(fingerprint(secret)))
+    }
+
+    /// A caller known by a header's value. It is no account, since nothing has checked it.
+    pub(crate) fn unverified(value: impl Hash) -> Self {
+        Self(Identity::Unverified(fingerprint(value)))
     }
 
     #[inline]
     pub(crate) fn id(&self) -> CallerId {
         static HASHER: LazyLock<foldhash::quality::RandomState> = LazyLock::new(Default::default);
         let kind: CallerKind = match self.0 {
-            Identity::Address(address) if is_public(address) => CallerKind::PublicAddress,
-            Identity::Address(_) => CallerKind::PrivateAddress,
+            Identity::Ipv4(address) => CallerKind::of_address(address.into()),
+            Identity::Ipv6 { prefix, .. } => CallerKind::of_address(prefix.into()),
+            Identity::Unverified(_) => CallerKind::PublicAddress,
             Identity::Name(_) | Identity::Fingerprint(_) => CallerKind::Account,
         };
         CallerId::new(HASHER.hash_one(self), kind)
     }
+}
+
+fn fingerprint(value: impl Hash) -> u64 {
+    static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+    HASHER.hash_one(value)
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -62,6 +94,13 @@ pub(crate) enum CallerKind {
     PrivateAddress = 2,
     /// Named by the application, as a tenant or an authenticated user is.
     Account = 3,
+}
+
+impl CallerKind {
+    #[inline]
+    fn of_address(address: IpAddr) -> Self {
+        if is_public(address) { Self::PublicAddress } else { Self::PrivateAddress }
+    }
 }
 
 /// A [`Caller`] in eight bytes: its seeded hash, with its kind in the two lowest bits.
@@ -98,7 +137,13 @@ pub(crate) fn is_public(address: IpAddr) -> bool {
             let is_shared: bool = matches!(v4.octets(), [100, 64..128, ..]);
             v4.is_loopback() || v4.is_private() || v4.is_link_local() || is_shared
         }
-        IpAddr::V6(v6) => v6.is_loopback() || v6.is_unique_local() || v6.is_unicast_link_local(),
+        // The prefix of `::1` is `::`.
+        IpAddr::V6(v6) => {
+            v6.is_loopback()
+                || v6.is_unspecified()
+                || v6.is_unique_local()
+                || v6.is_unicast_link_local()
+        }
     };
     !is_private
 }
@@ -107,10 +152,10 @@ impl Hash for Caller {
     #[inline]
     fn hash<H: Hasher>(&self, state: &mut H) {
         match &self.0 {
-            Identity::Address(IpAddr::V4(v4)) => state.write_u32(v4.to_bits()),
-            Identity::Address(IpAddr::V6(v6)) => state.write_u128(v6.to_bits()),
+            Identity::Ipv4(v4) => state.write_u32(v4.to_bits()),
+            Identity::Ipv6 { prefix, .. } => state.write_u128(prefix.to_bits()),
             Identity::Name(name) => name.hash(state),
-            Identity::Fingerprint(hash) => state.write_u64(*hash),
+            Identity::Fingerprint(hash) | Identity::Unverified(hash) => state.write_u64(*hash),
         }
     }
 }
@@ -118,10 +163,12 @@ impl Hash for Caller {
 impl fmt::Display for Caller {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.0 {
-            Identity::Address(IpAddr::V4(v4)) => v4.fmt(f),
-            Identity::Address(IpAddr::V6(v6)) => write!(f, "{v6}/64"),
+            Identity::Ipv4(v4) => v4.fmt(f),
+            Identity::Ipv6 { prefix, len } => write!(f, "{prefix}/{len}"),
             Identity::Name(name) => name.fmt(f),
-            Identity::Fingerprint(hash) => write!(f, "#{:08x}", hash >> 32),
+            Identity::Fingerprint(hash) | Identity::Unverified(hash) => {
+                write!(f, "#{:08x}", hash >> 32)
+            }
         }
     }
 }
@@ -129,5 +176,25 @@ impl fmt::Display for Caller {
 impl fmt::Debug for Caller {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Caller({self})")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_what_the_application_names_is_an_account() {
+        assert_eq!(Caller::named("shop").id().kind(), CallerKind::Account);
+        assert_eq!(Caller::secret("key").id().kind(), CallerKind::Account);
+        assert_eq!(Caller::unverified("junk").id().kind(), CallerKind::PublicAddress);
+    }
+
+    #[test]
+    fn a_private_address_stays_private_when_it_is_cut_to_its_prefix() {
+        for address in ["::1", "fd00::1", "fe80::1", "::ffff:10.0.0.1"] {
+            let caller: Caller = Caller::address(address.parse().unwrap());
+            assert_eq!(caller.id().kind(), CallerKind::PrivateAddress, "{address}");
+        }
     }
 }

@@ -42,7 +42,9 @@ impl Variant {
     #[inline]
     pub fn field(&mut self, bytes: &[u8]) {
         let end = self.len + 1 + bytes.len();
-        if let (..255, Some([len, room @ ..])) = (bytes.len(), self.buffer.get_mut(self.len..end)) {
+        if bytes.len() < 255
+            && let Some([len, room @ ..]) = self.buffer.get_mut(self.len..end)
+        {
             *len = bytes.len() as u8;
             if !bytes.is_empty() {
                 room.copy_from_slice(bytes);

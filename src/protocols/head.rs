@@ -45,3 +45,15 @@ impl<B> RequestHead for Request<B> {
 }
 
 pub(crate) type Head<'a> = dyn RequestHead + 'a;
+
+impl Head<'_> {
+    /// Lends the head to `read` as a request with no body, which is what users' closures take.
+    #[inline]
+    pub(crate) fn as_request<R>(&mut self, read: impl FnOnce(&mut Request<()>) -> R) -> R {
+        let mut request: Request<()> = Request::new(());
+        self.swap_head(&mut request);
+        let result: R = read(&mut request);
+        self.swap_head(&mut request);
+        result
+    }
+}

@@ -8,4 +8,6 @@ pub mod http;
 pub mod plain;
 
 mod head;
+mod mismatch;
 mod routing;
+mod type_names;

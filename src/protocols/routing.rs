@@ -1,11 +1,13 @@
 //! What axum's router has done to a request. HTTP and gRPC lookups can sit inside one too.
 
-use std::fmt::{self, Write};
+use std::net::SocketAddr;
 use std::ptr;
 
+use http::uri::PathAndQuery;
 use http::{Extensions, Uri};
 
 use super::head::Head;
+use super::type_names::{for_each_type_name, may_be_from_router};
 use crate::lookup::Variant;
 
 impl Head<'_> {
@@ -23,7 +25,7 @@ impl Head<'_> {
     /// request on to another server, extensions and all.
     #[inline]
     pub(super) fn target(&self) -> &Uri {
-        let original = self.original_uri();
+        let original: &Uri = self.original_uri();
         if original.authority() == self.uri().authority() { original } else { self.uri() }
     }
 
@@ -38,7 +40,8 @@ impl Head<'_> {
 
     /// Whether something other than `nest` has changed the path, so that it has two names.
     pub(super) fn is_rewritten(&self) -> bool {
-        let (uri, original) = (self.uri(), self.original_uri());
+        let uri: &Uri = self.uri();
+        let original: &Uri = self.original_uri();
         #[cfg(feature = "axum")]
         if self.extensions().get::<axum::extract::NestedPath>().is_some() {
             let stripped = uri.path() == "/" || original.path().ends_with(uri.path());
@@ -58,13 +61,19 @@ impl Head<'_> {
 
     #[inline]
     pub(crate) fn vary_by_url(&self, variant: &mut Variant) {
-        let (uri, original) = (self.uri(), self.original_uri());
+        let uri: &Uri = self.uri();
         variant.field(uri.scheme_str().unwrap_or_default().as_bytes());
         variant.field(uri.authority().map_or("", |authority| authority.as_str()).as_bytes());
-        let [target, original] =
-            [uri, original].map(|uri| uri.path_and_query().map_or("", |target| target.as_str()));
-        variant.field(target.as_bytes());
-        variant.field(if original == target { b"" } else { original.as_bytes() });
+        let current: &str = path_and_query(uri);
+        let original: &str = path_and_query(self.original_uri());
+        variant.field(current.as_bytes());
+        variant.field(if original == current { b"" } else { original.as_bytes() });
+    }
+
+    /// For a lookup that may read one key from `/users/7` and from `/users/7/avatar`.
+    pub(crate) fn vary_by_path(&self, variant: &mut Variant) {
+        variant.field(self.original_uri().path().as_bytes());
+        variant.field(self.uri().path().as_bytes());
     }
 
     /// What the report calls the request's route.
@@ -77,37 +86,28 @@ impl Head<'_> {
         path.match_indices('/').nth(1).map_or(path, |(second, _)| &path[..=second])
     }
 
-    /// Without the types of the app's own axum, `/users/7` and `/orders/7` both look like `/7` inside
-    /// nested routers. The router's extensions can then still be told by their names.
+    /// Whether the request has passed a router whose `OriginalUri` this crate cannot read, as with
+    /// another release of axum. Inside nested routers, `/users/7` and `/orders/7` then both look like `/7`.
     #[inline]
     pub(super) fn hides_its_url(&self) -> bool {
-        let mut is_hidden = false;
-        if ptr::eq(self.original_uri(), self.uri()) && !self.extensions().is_empty() {
-            for_each_type_name(self.extensions(), |name| {
-                let is = |router_type| name.starts_with("axum::") && name.ends_with(router_type);
-                is_hidden |= ["::OriginalUri", "::UrlParams", "::NestedPath"].into_iter().any(is);
-            });
+        let extensions: &Extensions = self.extensions();
+        let has_original_uri: bool = !ptr::eq(self.original_uri(), self.uri());
+        if has_original_uri || has_at_most_peer(extensions) {
+            return false;
         }
-        is_hidden
+        let mut is_routed: bool = false;
+        for_each_type_name(extensions, |name| is_routed |= may_be_from_router(name));
+        is_routed
     }
 }
 
-pub(super) fn for_each_type_name(extensions: &Extensions, mut each: impl FnMut(&str)) {
-    let mut names = Pieces(|piece: &str| {
-        if !matches!(piece, "{" | ", " | "}" | "") {
-            each(piece);
-        }
-    });
-    // `Debug` is the only way to list them. If its form changes, every request has an unknown one.
-    let _infallible = write!(names, "{extensions:?}");
+/// The usual case in a hyper server, for which listing the extensions would cost far more.
+#[inline]
+pub(super) fn has_at_most_peer(extensions: &Extensions) -> bool {
+    extensions.len() == usize::from(extensions.get::<SocketAddr>().is_some())
 }
 
-/// Hands on each piece of formatted text, with no allocation.
-struct Pieces<F>(F);
-
-impl<F: FnMut(&str)> Write for Pieces<F> {
-    fn write_str(&mut self, piece: &str) -> fmt::Result {
-        self.0(piece);
-        Ok(())
-    }
+#[inline]
+fn path_and_query(uri: &Uri) -> &str {
+    uri.path_and_query().map_or("", PathAndQuery::as_str)
 }

@@ -1,78 +1,16 @@
 //! Guards a route's handlers where they are mounted, so that no route is written twice.
 
+use std::fmt;
+use std::hash::Hash;
+
 use axum::response::IntoResponse;
 use axum::routing::MethodRouter;
-use http::Method;
-use serde::de::DeserializeOwned;
+use http::{Extensions, HeaderMap, Method, Request};
 
-use super::{OnRoute, Place};
 use crate::key::Key;
 use crate::keyspace::handle::Keyspace;
+use crate::middleware::protect::ProtectLayer;
 use crate::protocols::http::HttpLookup;
-
-impl<K: Key + DeserializeOwned> Keyspace<K> {
-    /// Begins a guard for axum routes whose key is the path parameter `name`. The
-    /// [`axum`](crate::axum) module has an example.
-    pub fn path(&self, name: &'static str) -> KeyInRoute<K> {
-        self.key_in(Place::Path(name))
-    }
-
-    /// Begins a guard for axum routes whose key is all their path parameters, as `Path<K>` reads a
-    /// tuple or a struct.
-    pub fn whole_path(&self) -> KeyInRoute<K> {
-        self.key_in(Place::WholePath)
-    }
-
-    /// Begins a guard for axum routes whose key is the query parameter `name`. A request without that
-    /// parameter goes to the handler, and is not counted.
-    pub fn query(&self, name: &'static str) -> KeyInRoute<K> {
-        self.key_in(Place::Query(name))
-    }
-
-    fn key_in(&self, place: Place) -> KeyInRoute<K> {
-        KeyInRoute(RouteGuard { keyspace: self.clone(), lookup: OnRoute::lookup(None, place) })
-    }
-}
-
-/// Where a route's key is. Say who may learn that a key is missing, to get a [`RouteGuard`].
-///
-/// ```compile_fail
-/// # fn routes(users: tower_miss_guard::Keyspace<i64>) -> axum::routing::MethodRouter {
-/// users.path("id").guard(axum::routing::get(async || "ada"))
-/// # }
-/// ```
-#[must_use = "say who may learn that a key is missing, as with `existence_is_public`"]
-pub struct KeyInRoute<K>(RouteGuard<K>);
-
-impl<K: Key> KeyInRoute<K> {
-    /// Any caller may be told that a key is missing, before the handler has checked who they are.
-    pub fn existence_is_public(self) -> RouteGuard<K> {
-        self.0.adjust(HttpLookup::existence_is_public)
-    }
-
-    /// Only requests with the extension `T` may be told. See [`HttpLookup::existence_known_to`].
-    pub fn existence_known_to<T: Send + Sync + 'static>(self) -> RouteGuard<K> {
-        self.0.adjust(HttpLookup::existence_known_to::<T>)
-    }
-
-    /// Only the handler may tell. See [`HttpLookup::existence_is_private`].
-    pub fn existence_is_private(self) -> RouteGuard<K> {
-        self.0.adjust(HttpLookup::existence_is_private)
-    }
-
-    /// Cannot be called. It is here so that rustc names the remedy.
-    #[doc(hidden)]
-    pub fn guard<S: HasAudience>(&self, handlers: MethodRouter<S>) -> MethodRouter<S> {
-        handlers
-    }
-}
-
-#[diagnostic::on_unimplemented(
-    message = "this guard does not say who may learn that a key is missing",
-    label = "the guard has no audience",
-    note = "first call `existence_is_public()`, `existence_known_to::<YourAuthExtension>()` or `existence_is_private()`"
-)]
-pub trait HasAudience {}
 
 /// Puts [`Keyspace::protect`] around the handlers of any number of routes. Each method that sets
 /// something returns a changed copy, so one guard can be varied for each route.
@@ -83,24 +21,80 @@ pub struct RouteGuard<K> {
 }
 
 impl<K: Key> RouteGuard<K> {
-    /// Guards these handlers. Layers that you add to the result, or to the router, run before the guard.
+    pub(super) fn new(keyspace: &Keyspace<K>, lookup: HttpLookup<K>) -> Self {
+        Self { keyspace: keyspace.clone(), lookup }
+    }
+
+    /// The guard as a tower `Layer`. It goes wherever a layer does: on a route's handlers, on a router
+    /// whose routes all have the key, on the routers of aide and utoipa-axum, or on a `ServeDir`.
+    ///
+    /// ```
+    /// # use axum::{Router, routing::{any, get}};
+    /// # async fn show() {}
+    /// # fn app(users: tower_miss_guard::Keyspace<i64>) -> Router {
+    /// let user = users.path("id").existence_is_public();
+    /// Router::new()
+    ///     .route("/users/{id}", get(show).route_layer(user.layer()))
+    ///     .route("/users/{id}/site", any(show).layer(user.layer()))
+    /// # }
+    /// ```
+    pub fn layer(&self) -> ProtectLayer<HttpLookup<K>> {
+        self.keyspace.protect(self.lookup.clone())
+    }
+
+    /// Short for `handlers.route_layer(self.layer())`. Layers that you add to the result, or to the
+    /// router, run before the guard.
     ///
     /// # Panics
     ///
-    /// If `handlers` names no method, as with `axum::routing::any`.
+    /// If `handlers` names no method. Guard `any(handler)` with `.layer(guard.layer())`.
+    #[track_caller]
     pub fn guard<S: Clone + Send + Sync + 'static>(
         &self,
         handlers: MethodRouter<S>,
     ) -> MethodRouter<S> {
-        handlers.route_layer(self.keyspace.protect(self.lookup.clone()))
+        handlers.route_layer(self.layer())
     }
 
-    /// Sets the 404 for a rejected key. See [`HttpLookup::not_found`].
+    /// Makes the answer for a rejected key, from the key and the request. Its status is kept, and its
+    /// body must not be a stream. See [`HttpLookup::reject_with`].
+    ///
+    /// ```
+    /// # use axum::{http::{HeaderMap, StatusCode}, response::Html};
+    /// # fn page_in_language(headers: &HeaderMap) -> Html<String> { Html(String::new()) }
+    /// # fn guard(page: tower_miss_guard::axum::RouteGuard<i64>) {
+    /// let page = page.reject_with(|_id, request| (StatusCode::NOT_FOUND, page_in_language(request.headers())));
+    /// # }
+    /// ```
+    pub fn reject_with<R: IntoResponse>(
+        &self,
+        make: impl Fn(K, &Request<()>) -> R + Send + Sync + 'static,
+    ) -> Self {
+        self.adjust(|lookup| lookup.reject_with_any(make))
+    }
+
+    /// As [`reject_with`](Self::reject_with), for a 404 that depends only on the key. The status is set
+    /// for you.
     pub fn not_found<R: IntoResponse>(
         &self,
         make: impl Fn(K) -> R + Send + Sync + 'static,
     ) -> Self {
         self.adjust(|lookup| lookup.not_found(make))
+    }
+
+    /// Says that the handler answers a missing key with `answer`, such as a 403 or a redirect, in place
+    /// of a 404. A rejection is then a copy of it, unless you go on to call
+    /// [`reject_with`](Self::reject_with).
+    ///
+    /// A response of the handler is a miss if it has the same status and the same `Location`, apart
+    /// from that URL's query. For any other test, see [`HttpLookup::absent_when`].
+    ///
+    /// # Panics
+    ///
+    /// If the status is 200 or 5xx, or the body is a stream.
+    #[track_caller]
+    pub fn missing_is(&self, answer: impl IntoResponse) -> Self {
+        Self::new(&self.keyspace, self.lookup.clone().missing_is(answer))
     }
 
     /// Answers a missing key with an empty list and its 200. See [`HttpLookup::empty_list`].
@@ -111,9 +105,30 @@ impl<K: Key> RouteGuard<K> {
         self.adjust(|lookup| lookup.empty_list(make))
     }
 
+    /// Makes the miss limit's refusal, whose body must not be a stream. See [`HttpLookup::refuse_with`].
+    pub fn refuse_with<R: IntoResponse>(
+        &self,
+        make: impl Fn(&Request<()>) -> R + Send + Sync + 'static,
+    ) -> Self {
+        self.adjust(|lookup| lookup.refuse_with_any(make))
+    }
+
     /// Rejects a missing key for these methods too. See [`HttpLookup::must_exist_for`].
     pub fn must_exist_for(&self, methods: impl IntoIterator<Item = Method>) -> Self {
         self.adjust(|lookup| lookup.must_exist_for(methods))
+    }
+
+    /// Names the extension in which your auth layer puts the user. See [`HttpLookup::identity`].
+    pub fn identity<T: Hash + Send + Sync + 'static>(&self) -> Self {
+        self.adjust(HttpLookup::identity::<T>)
+    }
+
+    /// Leaves a stranger's write to the handler. See [`HttpLookup::reject_writes_only_if`].
+    pub fn reject_writes_only_if(
+        &self,
+        test: impl Fn(&HeaderMap, &Extensions) -> bool + Send + Sync + 'static,
+    ) -> Self {
+        self.adjust(|lookup| lookup.reject_writes_only_if(test))
     }
 
     /// Leaves a stranger's write to the handler. See [`HttpLookup::reject_writes_only_with`].
@@ -121,10 +136,9 @@ impl<K: Key> RouteGuard<K> {
         self.adjust(HttpLookup::reject_writes_only_with::<T>)
     }
 
-    /// Changes any other setting of the [`HttpLookup`]:
-    /// `guard.adjust(|lookup| lookup.caller_from_extension::<UserId>())`.
+    /// Changes any other setting of the [`HttpLookup`]: `guard.adjust(|lookup| lookup.behind_proxies(2))`.
     pub fn adjust(&self, adjust: impl FnOnce(HttpLookup<K>) -> HttpLookup<K>) -> Self {
-        Self { keyspace: self.keyspace.clone(), lookup: adjust(self.lookup.clone()) }
+        Self::new(&self.keyspace, adjust(self.lookup.clone()))
     }
 }
 
@@ -134,14 +148,8 @@ impl<K> Clone for RouteGuard<K> {
     }
 }
 
-impl<K> std::fmt::Debug for RouteGuard<K> {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+impl<K> fmt::Debug for RouteGuard<K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("RouteGuard").field(&self.keyspace).finish()
-    }
-}
-
-impl<K> std::fmt::Debug for KeyInRoute<K> {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_tuple("KeyInRoute").field(&self.0.keyspace).finish()
     }
 }

@@ -26,14 +26,6 @@ pub(super) fn has_parameter(route: &str, name: &str) -> bool {
     names.any(|(other, _)| other.trim_start_matches('*') == name)
 }
 
-pub(super) fn warn_of_parameter(route: &str, name: &str) {
-    tracing::warn!(
-        route,
-        name,
-        "requests pass through unguarded: the route has no `{{{name}}}`; correct one or the other"
-    );
-}
-
 fn is_parameter(segment: &str) -> bool {
     segment.contains('{') || segment.starts_with([':', '*'])
 }
@@ -76,10 +68,9 @@ impl Route {
     pub(super) fn is_certain(&self, head: &Head<'_>) -> bool {
         let certain = self.names_kind || matched(head) == Some(&self.template);
         if !certain && self.warned.first() {
-            let (route, full) = (&self.template, matched(head));
             tracing::warn!(
-                route,
-                full,
+                route = self.template,
+                full = matched(head),
                 "no key is rejected on a route this vague; give the lookup the full route"
             );
         }

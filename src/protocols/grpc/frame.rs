@@ -35,7 +35,8 @@ pub(super) fn message(body: &[u8], is_gzip: bool, cap: usize) -> Option<Cow<'_, 
     match (compressed, is_gzip) {
         (0, _) => Some(Cow::Borrowed(payload)),
         (1, true) => {
-            let (mut decoder, mut message) = (GzDecoder::new(payload), Vec::new());
+            let mut decoder: GzDecoder<&[u8]> = GzDecoder::new(payload);
+            let mut message: Vec<u8> = Vec::new();
             decoder.by_ref().take((cap as u64).saturating_add(1)).read_to_end(&mut message).ok()?;
             // Servers differ on whether a second gzip member is part of the message.
             (message.len() <= cap && decoder.into_inner().is_empty()).then_some(Cow::Owned(message))

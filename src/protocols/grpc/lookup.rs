@@ -1,19 +1,21 @@
 //! gRPC's side of the [`Lookup`], [`Refusals`] and [`Replays`] traits.
 
+use std::borrow::Cow;
 use std::mem;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::{Method, Request, Response};
+use http::{HeaderMap, Method, Request, Response};
 use http_body::Body as _;
+use tonic::Status;
 use tonic::body::Body;
-use tonic::{Code, Status};
 
 use super::status::{self, StoredStatus};
-use super::{GrpcLookup, frame};
+use super::{GrpcLookup, KeyReader, ListedMethod, frame};
 use crate::caller::Caller;
 use crate::key::{EncodedKey, Key};
+use crate::label::Label;
 use crate::lookup::{
     Captured, Credentials, Intent, Keyed, Lookup, Refusals, Replays, Variant, Verdict,
 };
@@ -33,6 +35,7 @@ pub struct Reading {
     /// The place in the lookup's list.
     method: usize,
     is_gzip: bool,
+    is_key_unreadable: bool,
 }
 
 impl<K: Key> GrpcLookup<K> {
@@ -40,6 +43,59 @@ impl<K: Key> GrpcLookup<K> {
         // Not axum's `OriginalUri`: in a call that a handler forwards, that names another method.
         let path = request.uri().path();
         self.methods.iter().position(|listed| listed.path == path)
+    }
+
+    #[inline]
+    fn may_be_told(&self, request: &Request<Body>) -> bool {
+        self.callers.may_be_told(request.headers(), request.extensions())
+    }
+
+    /// Reads the message into `reading`, and puts the body back. `None` if no key can be read.
+    fn poll_key(
+        &self,
+        reading: &mut Reading,
+        request: &mut Request<Body>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<K>> {
+        if request.method() != Method::POST || !frame::is_protobuf(request.headers()) {
+            return Poll::Ready(None);
+        }
+        let mut body: Buffered<Body> =
+            reading.body.take().unwrap_or_else(|| Buffered::new(mem::take(request.body_mut())));
+        let cap: usize = self.max_message.saturating_add(frame::PREFIX);
+        if body.poll_fill_while(cap, |start| frame::may_fit(start, cap), cx).is_pending() {
+            reading.body = Some(body);
+            return Poll::Pending;
+        }
+        let key: Option<K> =
+            body.whole().and_then(|whole| self.key_in(whole, reading, request.headers()));
+        *request.body_mut() = Body::new(body);
+        Poll::Ready(key)
+    }
+
+    fn key_in(&self, body: &[u8], reading: &mut Reading, headers: &HeaderMap) -> Option<K> {
+        let message: Cow<'_, [u8]> = frame::message(body, reading.is_gzip, self.max_message)?;
+        let reader: &KeyReader<K> = &self.methods[reading.method].reader;
+        let (key, declared) = reader(&message, headers, self.callers.merged)?;
+        reading.message = declared.unwrap_or_else(|| message.into_owned());
+        Some(key)
+    }
+
+    /// `path` is that of a call to a method that is not listed.
+    fn check_spelling(&self, path: &str) {
+        // Health checks and reflection go on while a server is idle.
+        if path.starts_with("/grpc.") {
+            return;
+        }
+        for listed in &self.methods {
+            if listed.spelling.note_other_name(&listed.path, path) {
+                tracing::warn!(
+                    method = listed.path,
+                    last_call = %Label::new(path.as_bytes()),
+                    "calls pass through unguarded: none has been for this method; check its spelling"
+                );
+            }
+        }
     }
 }
 
@@ -63,39 +119,27 @@ impl<K: Key, B: http_body::Body<Data = Bytes>, Err> Lookup<Request<Body>, Respon
         request: &mut Request<Body>,
         cx: &mut Context<'_>,
     ) -> Poll<Intent<K>> {
-        let Some(method) = self.method(request) else { return Poll::Ready(Intent::Foreign) };
-        let reader = &self.methods[method].reader;
-        let encoding = frame::encoding(request.headers());
+        let Some(method) = self.method(request) else {
+            self.check_spelling(request.uri().path());
+            return Poll::Ready(Intent::Foreign);
+        };
+        let listed: &ListedMethod<K> = &self.methods[method];
+        listed.spelling.settle();
+        // tonic serves a message whatever the HTTP method, so only a request with none is no lookup.
+        if request.method() != Method::POST && request.body().is_end_stream() {
+            return Poll::Ready(Intent::Other);
+        }
+        let encoding: &[u8] = frame::encoding(request.headers());
+        let is_encoding_served: bool = listed.serves(encoding);
         reading.method = method;
         reading.is_gzip = encoding == frame::GZIP;
-        let is_encoding_served: bool = self.methods[method].serves(encoding);
-        if request.method() != Method::POST {
-            // tonic serves a message whatever the HTTP method.
-            let is_bare = request.body().is_end_stream();
-            return Poll::Ready(if is_bare { Intent::Other } else { Intent::Unreadable });
-        }
-        if !frame::is_protobuf(request.headers()) {
+        let Some(key) = ready!(self.poll_key(reading, request, cx)) else {
+            reading.is_key_unreadable = true;
             return Poll::Ready(Intent::Unreadable);
-        }
-        let mut body =
-            reading.body.take().unwrap_or_else(|| Buffered::new(mem::take(request.body_mut())));
-        let cap = self.max_message.saturating_add(frame::PREFIX);
-        if body.poll_fill_while(cap, |start| frame::may_fit(start, cap), cx).is_pending() {
-            reading.body = Some(body);
-            return Poll::Pending;
-        }
-        let message =
-            body.whole().and_then(|body| frame::message(body, reading.is_gzip, self.max_message));
-        let key = message.and_then(|message| {
-            let (key, declared) = reader(&message, request.headers(), self.callers.merged)?;
-            reading.message = declared.unwrap_or_else(|| message.into_owned());
-            Some(key)
-        });
-        let may_be_told = is_encoding_served && self.callers.may_be_told(request.extensions());
-        let intent =
-            key.map_or(Intent::Unreadable, |key| read_intent(EncodedKey::new(&key), may_be_told));
-        *request.body_mut() = Body::new(body);
-        Poll::Ready(intent)
+        };
+        listed.parser.settle();
+        let may_be_told: bool = is_encoding_served && self.may_be_told(request);
+        Poll::Ready(read_intent(EncodedKey::new(&key), may_be_told))
     }
 
     fn forward(response: Response<B>) -> Self::Response {
@@ -110,27 +154,27 @@ impl<K: Key, B: http_body::Body<Data = Bytes>, Err> Lookup<Request<Body>, Respon
     ) -> Poll<Verdict> {
         let Ok(response) = answer else { return Poll::Ready(Verdict::Error) };
         let verdict = ready!(status::poll_verdict(response, cx));
+        let listed: &ListedMethod<K> = &self.methods[reading.method];
         if reading.is_gzip && matches!(verdict, Verdict::Found | Verdict::Absent) {
-            self.methods[reading.method].accepts_gzip.first();
+            listed.accepts_gzip.first();
+        }
+        if reading.is_key_unreadable && listed.parser.note_unreadable_key(verdict) {
+            tracing::warn!(
+                method = listed.path,
+                "no key can be read from calls that the handler serves: check the closure and its \
+                 message type, and put `GrpcWebLayer` before the guard"
+            );
         }
         Poll::Ready(verdict)
     }
 
     fn reject(&self, reading: &mut Reading, request: &mut Request<Body>) -> Option<Answer<B, Err>> {
-        let method = &self.methods[reading.method];
-        let status = match &self.not_found {
-            Some(make) => make((method.reader)(&reading.message, request.headers(), false)?.0),
-            None => Status::not_found("not found"),
+        let Some(make) = &self.make_rejection else {
+            return Some(Ok(Status::not_found("not found").into_http()));
         };
-        // The user gives the message and details, and the code is ours.
-        let details = Bytes::copy_from_slice(status.details());
-        let status = Status::with_details_and_metadata(
-            Code::NotFound,
-            status.message(),
-            details,
-            status.metadata().clone(),
-        );
-        Some(Ok(status.into_http()))
+        let reader: &KeyReader<K> = &self.methods[reading.method].reader;
+        let (key, _) = reader(&reading.message, request.headers(), false)?;
+        Some(Ok(Head::as_request(request, |request| make(key, request)).into_http()))
     }
 
     fn refusals(&self) -> Option<&dyn Refusals<Request<Body>, Answer<B, Err>>> {
@@ -154,7 +198,7 @@ impl<K: Key, B: http_body::Body<Data = Bytes>, Err> Lookup<Request<Body>, Respon
         let Some(method) = self.method(request) else { return false };
         request.method() == Method::POST
             && self.methods[method].serves(frame::encoding(request.headers()))
-            && self.callers.may_be_told(request.extensions())
+            && self.may_be_told(request)
     }
 
     fn credentials(&self, reading: &Reading, request: &Request<Body>) -> Credentials {
@@ -167,6 +211,13 @@ impl<K: Key, B: http_body::Body, Err> Refusals<Request<Body>, Answer<B, Err>> fo
     fn refusal(&self) -> Answer<B, Err> {
         let message: &str = "too many requests for missing keys; try again later";
         Ok(Status::resource_exhausted(message).into_http())
+    }
+
+    fn refusal_for(&self, request: &mut Request<Body>) -> Answer<B, Err> {
+        match &self.make_refusal {
+            Some(make) => Ok(Head::as_request(request, |request| make(request)).into_http()),
+            None => self.refusal(),
+        }
     }
 
     fn caller(&self, request: &Request<Body>) -> Option<Caller> {
@@ -185,8 +236,7 @@ impl<K: Key, B: http_body::Body<Data = Bytes>, Err> Replays<Request<Body>, Answe
 
     fn variant(&self, reading: &Reading, request: &mut Request<Body>, variant: &mut Variant) {
         if self.callers.merged {
-            variant.field(request.uri().path().as_bytes());
-            variant.field(Head::original_uri(request).path().as_bytes());
+            Head::vary_by_path(request, variant);
             variant.field(frame::encoding(request.headers()));
         } else {
             Head::vary_by_url(request, variant);

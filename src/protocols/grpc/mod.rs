@@ -30,6 +30,7 @@
 //! - A request that the lookup cannot read, or that is over [`GrpcLookup::max_message_bytes`], reaches
 //!   the handler unchanged. Set tonic's `max_decoding_message_size` to the same limit, so that a client
 //!   cannot get past the layer by padding its messages.
+//! - The miss limit refuses with RESOURCE_EXHAUSTED. [`GrpcLookup::refuse_with`] changes that.
 //! - The layer rejects a gzip call only after the server has served one for that method, which shows
 //!   that it accepts gzip. It never rejects a call with another compression.
 
@@ -40,13 +41,16 @@ mod status;
 use std::fmt;
 use std::sync::Arc;
 
-use http::HeaderMap;
+use bytes::Bytes;
+use http::{HeaderMap, Request};
 use prost::Message;
-use tonic::Status;
 use tonic::metadata::MetadataMap;
+use tonic::{Code, Status};
 
 use crate::key::Key;
-use crate::protocols::http::callers::{Callers, caller_options};
+use crate::protocols::http::caller_options::caller_options;
+use crate::protocols::http::callers::Callers;
+use crate::protocols::mismatch::Mismatch;
 use crate::sync::Once;
 
 /// The default of [`GrpcLookup::max_message_bytes`].
@@ -57,14 +61,31 @@ pub const DEFAULT_MAX_MESSAGE_BYTES: usize = 64 * 1024;
 type KeyReader<K> =
     Arc<dyn Fn(&[u8], &HeaderMap, bool) -> Option<(K, Option<Vec<u8>>)> + Send + Sync>;
 
+type MakeRejection<K> = dyn Fn(K, &Request<()>) -> Status + Send + Sync;
+type MakeRefusal = dyn Fn(&Request<()>) -> Status + Send + Sync;
+
 struct ListedMethod<K> {
     path: String,
     reader: KeyReader<K>,
     /// A server refuses an encoding that it has not enabled, and only its answers show which it has.
     accepts_gzip: Once,
+    /// Whether the path is spelt as the server spells it.
+    spelling: Mismatch,
+    /// Whether keys are read as the handler reads them.
+    parser: Mismatch,
 }
 
 impl<K> ListedMethod<K> {
+    fn new(path: String, reader: KeyReader<K>) -> Self {
+        Self {
+            path,
+            reader,
+            accepts_gzip: Once::default(),
+            spelling: Mismatch::default(),
+            parser: Mismatch::default(),
+        }
+    }
+
     /// Whether the server is known to accept messages with this `grpc-encoding`.
     #[inline]
     fn serves(&self, encoding: &[u8]) -> bool {
@@ -78,7 +99,7 @@ impl<K> ListedMethod<K> {
 /// A copy may be put around another server.
 impl<K> Clone for ListedMethod<K> {
     fn clone(&self) -> Self {
-        Self { path: self.path.clone(), reader: self.reader.clone(), accepts_gzip: Once::default() }
+        Self::new(self.path.clone(), self.reader.clone())
     }
 }
 
@@ -114,7 +135,8 @@ where
 pub struct GrpcLookup<K> {
     methods: Vec<ListedMethod<K>>,
     callers: Callers,
-    not_found: Option<Arc<dyn Fn(K) -> Status + Send + Sync>>,
+    make_rejection: Option<Arc<MakeRejection<K>>>,
+    make_refusal: Option<Arc<MakeRefusal>>,
     max_message: usize,
 }
 
@@ -123,7 +145,8 @@ impl<K: Key> GrpcLookup<K> {
         Self {
             methods: Vec::new(),
             callers: Callers::default(),
-            not_found: None,
+            make_rejection: None,
+            make_refusal: None,
             max_message: DEFAULT_MAX_MESSAGE_BYTES,
         }
     }
@@ -138,11 +161,7 @@ impl<K: Key> GrpcLookup<K> {
                 "requests pass through unguarded: write the method as `/package.Service/Method`"
             );
         }
-        self.methods.push(ListedMethod {
-            path: path.into(),
-            reader,
-            accepts_gzip: Once::default(),
-        });
+        self.methods.push(ListedMethod::new(path.into(), reader));
         self
     }
 
@@ -174,9 +193,33 @@ impl<K: Key> GrpcLookup<K> {
 
     caller_options!();
 
-    /// Sets the status for a rejected key. Its code is set to NOT_FOUND for you.
+    /// Makes the status for a rejected key, from the key and the request, whose headers are the
+    /// call's metadata. Make it look as the handler's own does, code included.
+    pub fn reject_with(
+        self,
+        make: impl Fn(K, &Request<()>) -> Status + Send + Sync + 'static,
+    ) -> Self {
+        Self { make_rejection: Some(Arc::new(make)), ..self }
+    }
+
+    /// As [`reject_with`](Self::reject_with), for a status that depends only on the key. Its code is set
+    /// to NOT_FOUND for you.
     pub fn not_found(self, make: impl Fn(K) -> Status + Send + Sync + 'static) -> Self {
-        Self { not_found: Some(Arc::new(make)), ..self }
+        self.reject_with(move |key, _| {
+            let status: Status = make(key);
+            let details: Bytes = Bytes::copy_from_slice(status.details());
+            let metadata: MetadataMap = status.metadata().clone();
+            Status::with_details_and_metadata(Code::NotFound, status.message(), details, metadata)
+        })
+    }
+
+    /// Makes the [miss limit](crate::MissLimitLayer)'s refusal, in place of RESOURCE_EXHAUSTED. It must
+    /// not be NOT_FOUND, since the record may exist. Avoid UNAVAILABLE in a mesh that retries it.
+    pub fn refuse_with(
+        self,
+        make: impl Fn(&Request<()>) -> Status + Send + Sync + 'static,
+    ) -> Self {
+        Self { make_refusal: Some(Arc::new(make)), ..self }
     }
 
     /// The longest message that is read, before and after decompression. The default is 64 KiB.
@@ -190,7 +233,8 @@ impl<K> Clone for GrpcLookup<K> {
         Self {
             methods: self.methods.clone(),
             callers: self.callers.clone(),
-            not_found: self.not_found.clone(),
+            make_rejection: self.make_rejection.clone(),
+            make_refusal: self.make_refusal.clone(),
             ..*self
         }
     }

@@ -10,21 +10,19 @@ use http_body::Body;
 use tonic::{Code, Status};
 
 use crate::lookup::{Captured, Verdict};
-use crate::outcome::{NotStored, Outcome};
+use crate::outcome::NotStored;
 use crate::protocols::http::ResponseBody;
-use crate::protocols::http::callers;
 use crate::protocols::http::fields::{heap_bytes, replayable, wire_bytes};
 use crate::protocols::http::freshness::freshness;
-use crate::protocols::http::lookup::verdict_of_status;
 use crate::protocols::http::stored::MAX_HEADER_BYTES;
+use crate::protocols::http::verdict::{is_refusal, verdict_of_status};
 
 /// Reads no further than the first frame that holds anything.
 pub(super) fn poll_verdict<B: Body<Data = Bytes>>(
     response: &mut Response<ResponseBody<B>>,
     cx: &mut Context<'_>,
 ) -> Poll<Verdict> {
-    // A refusal from a layer beneath has whatever code the user gave it.
-    if callers::outcome(response) == Some(Outcome::Refused) {
+    if is_refusal(response) {
         return Poll::Ready(Verdict::Error);
     }
     if response.status() != StatusCode::OK {
@@ -86,7 +84,8 @@ impl StoredStatus {
     pub(super) fn capture<B: Body<Data = Bytes>>(
         response: &Response<ResponseBody<B>>,
     ) -> Result<Captured<Self>, NotStored> {
-        let (headers, trailers) = (response.headers(), response.body().trailers());
+        let headers: &HeaderMap = response.headers();
+        let trailers: Option<&HeaderMap> = response.body().trailers();
         if wire_bytes(headers) + trailers.map_or(0, wire_bytes) > MAX_HEADER_BYTES {
             return Err(NotStored::TooLarge);
         }

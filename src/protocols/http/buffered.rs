@@ -44,10 +44,10 @@ impl<B: Body<Data = Bytes>> Buffered<B> {
         cx: &mut Context<'_>,
     ) -> Poll<()> {
         for _ in 0..FRAMES_PER_POLL {
-            if !wanted(&self.data) {
+            if self.stop.is_some() || !wanted(&self.data) {
                 return Poll::Ready(());
             }
-            let (Some(rest), None) = (&mut self.rest, &self.stop) else { return Poll::Ready(()) };
+            let Some(rest) = &mut self.rest else { return Poll::Ready(()) };
             let Some(frame) = ready!(rest.as_mut().poll_frame(cx)) else {
                 self.rest = None;
                 return Poll::Ready(());
@@ -89,9 +89,12 @@ impl<B: Body<Data = Bytes>> Body for Buffered<B> {
         if !self.data.is_empty() {
             return Poll::Ready(Some(Ok(Frame::data(self.data.split().freeze()))));
         }
-        match (self.stop.take(), &mut self.rest) {
-            (None, Some(rest)) => rest.as_mut().poll_frame(cx),
-            (stop, _) => Poll::Ready(stop),
+        if let Some(stop) = self.stop.take() {
+            return Poll::Ready(Some(stop));
+        }
+        match &mut self.rest {
+            Some(rest) => rest.as_mut().poll_frame(cx),
+            None => Poll::Ready(None),
         }
     }
 
@@ -105,7 +108,9 @@ impl<B: Body<Data = Bytes>> Body for Buffered<B> {
         let rest = self.rest.as_ref().map_or(SizeHint::with_exact(0), |rest| rest.size_hint());
         let mut hint = SizeHint::new();
         hint.set_lower(rest.lower().saturating_add(held));
-        if let Some(upper) = rest.upper().filter(|_| self.sized) {
+        if self.sized
+            && let Some(upper) = rest.upper()
+        {
             hint.set_upper(upper.saturating_add(held));
         }
         hint

@@ -1,4 +1,4 @@
-//! Accounts for a request's extensions, since any other may say who is asking.
+//! Which of a request's extensions a lookup knows. One that it does not know may say who is asking.
 
 use std::any::{TypeId, type_name};
 use std::hash::{Hash, Hasher};
@@ -8,7 +8,8 @@ use http::Extensions;
 
 use crate::lookup::Variant;
 use crate::observe::names::Names;
-use crate::protocols::routing::for_each_type_name;
+use crate::protocols::routing::has_at_most_peer;
+use crate::protocols::type_names::for_each_type_name;
 
 /// What frameworks put on requests and says nothing of the caller, by crate and name. Most of these
 /// types are private, or are in crates that this one does not depend on.
@@ -71,7 +72,9 @@ impl ExtensionType {
 #[inline]
 fn add(identity: Option<impl Hash>, mut hasher: &mut dyn Hasher) -> bool {
     hasher.write_u8(identity.is_some().into());
-    identity.inspect(|identity| identity.hash(&mut hasher)).is_some()
+    let Some(identity) = identity else { return false };
+    identity.hash(&mut hasher);
+    true
 }
 
 /// How servers describe the peer. Its port is left out, as each connection has a new one.
@@ -134,8 +137,13 @@ impl ExtensionTypes {
     /// Returns how many of the types with these roles the request has.
     #[inline]
     fn add(&self, roles: &[Role], extensions: &Extensions, hasher: &mut dyn Hasher) -> usize {
-        let chosen = self.readable.iter().filter(|readable| roles.contains(&readable.role));
-        chosen.filter(|readable| (readable.add)(extensions, hasher)).count()
+        let mut present: usize = 0;
+        for readable in &self.readable {
+            if roles.contains(&readable.role) && (readable.add)(extensions, hasher) {
+                present += 1;
+            }
+        }
+        present
     }
 
     #[inline]
@@ -157,6 +165,9 @@ impl ExtensionTypes {
 
     /// Calls `unknown` with the type name of each extension that is neither declared nor plumbing.
     pub(crate) fn for_each_unknown(&self, extensions: &Extensions, mut unknown: impl FnMut(&str)) {
+        if has_at_most_peer(extensions) {
+            return;
+        }
         let is_plumbing = |name: &str| {
             PLUMBING.iter().any(|(start, end)| name.starts_with(start) && name.ends_with(end))
                 // Not a wrapper around some other crate's type.

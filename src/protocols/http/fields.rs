@@ -1,65 +1,28 @@
-//! Header fields that belong to one request or one connection.
+//! What each header field has to do with an answer.
 
 use headers::{Connection, HeaderMapExt};
 use http::{HeaderMap, HeaderName, HeaderValue};
 
-/// Tracing and request ids. `baggage` is not one: it can carry a tenant.
-#[inline]
-fn names_one_request(name: &str) -> bool {
-    matches!(
-        name,
-        "traceparent"
-            | "tracestate"
-            | "traceresponse"
-            | "b3"
-            | "x-b3-traceid"
-            | "x-b3-spanid"
-            | "x-b3-parentspanid"
-            | "x-b3-sampled"
-            | "x-b3-flags"
-            | "request-id"
-            | "x-request-id"
-            | "x-request-start"
-            | "x-correlation-id"
-            | "x-amzn-trace-id"
-            | "x-amzn-requestid"
-            | "x-amz-request-id"
-            | "x-amz-cf-id"
-            | "x-cloud-trace-context"
-            | "x-datadog-trace-id"
-            | "x-datadog-parent-id"
-            | "x-datadog-sampling-priority"
-            | "x-datadog-tags"
-            | "sentry-trace"
-            | "uber-trace-id"
-            | "cf-ray"
-            | "grpc-trace-bin"
-    )
+/// The kinds of header field.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Field {
+    /// A request id, a trace or a timestamp: each request has its own.
+    RequestId,
+    /// About caching, deadlines or the connection.
+    Transport,
+    /// The client's address, or a list that has it, as a proxy gives it.
+    ClientAddress,
+    /// What browsers, HTTP libraries and proxies send for anyone. An answer may depend on it.
+    Ordinary,
+    /// Any other, which may be a credential. `baggage` is one, since it can carry a tenant.
+    Other,
 }
 
-/// Request headers that no "not found" depends on, unless its `Vary` says so.
-#[inline]
-pub(super) fn is_irrelevant(name: &HeaderName) -> bool {
-    let name = name.as_str();
-    names_one_request(name)
-        || matches!(
-            name,
-            "cache-control"
-                | "pragma"
-                | "connection"
-                | "keep-alive"
-                | "grpc-timeout"
-                | "x-envoy-expected-rq-timeout-ms"
-        )
-}
-
-/// What browsers, HTTP libraries and proxies send for anyone. Any other header may be a credential.
-#[inline]
-pub(super) fn is_ordinary(name: &HeaderName) -> bool {
-    let text = name.as_str();
-    matches!(
-        text,
-        "host"
+impl Field {
+    #[inline]
+    pub(super) fn of(name: &HeaderName) -> Self {
+        match name.as_str() {
+            "host"
             | "user-agent"
             | "accept"
             | "accept-encoding"
@@ -79,22 +42,101 @@ pub(super) fn is_ordinary(name: &HeaderName) -> bool {
             | "content-length"
             | "grpc-encoding"
             | "grpc-accept-encoding"
+            | "sec-gpc"
             | "via"
             | "forwarded"
-            | "x-forwarded-for"
             | "x-forwarded-host"
             | "x-forwarded-port"
             | "x-forwarded-proto"
-            | "x-real-ip"
+            | "x-forwarded-scheme"
+            | "x-forwarded-server"
+            | "x-forwarded-ssl"
+            | "x-forwarded-tlsversion"
             | "cdn-loop"
-            | "cf-connecting-ip"
             | "cf-ipcountry"
             | "cf-visitor"
-            | "sec-gpc"
-    ) || text.starts_with("sec-ch-")
-        || text.starts_with("sec-fetch-")
-        || is_irrelevant(name)
+            | "fly-region"
+            | "fly-forwarded-port"
+            | "fly-forwarded-proto"
+            | "fly-forwarded-ssl"
+            | "x-azure-ja4-fingerprint"
+            | "x-azure-requestchain" => Self::Ordinary,
+            "x-forwarded-for"
+            | "x-original-forwarded-for"
+            | "x-real-ip"
+            | "x-client-ip"
+            | "client-ip"
+            | "true-client-ip"
+            | "cf-connecting-ip"
+            | "cf-connecting-ipv6"
+            | "cloudfront-viewer-address"
+            | "fastly-client-ip"
+            | "fly-client-ip"
+            | "x-azure-clientip"
+            | "x-azure-socketip"
+            | "x-envoy-external-address" => Self::ClientAddress,
+            "cache-control"
+            | "pragma"
+            | "connection"
+            | "keep-alive"
+            | "grpc-timeout"
+            | "x-client-port"
+            | "x-envoy-attempt-count"
+            | "x-envoy-expected-rq-timeout-ms" => Self::Transport,
+            "traceparent"
+            | "tracestate"
+            | "traceresponse"
+            | "b3"
+            | "x-b3-traceid"
+            | "x-b3-spanid"
+            | "x-b3-parentspanid"
+            | "x-b3-sampled"
+            | "x-b3-flags"
+            | "request-id"
+            | "x-request-id"
+            | "x-request-start"
+            | "x-correlation-id"
+            | "x-client-trace-id"
+            | "x-amzn-trace-id"
+            | "x-amzn-requestid"
+            | "x-amz-request-id"
+            | "x-amz-cf-id"
+            | "x-appgw-trace-id"
+            | "x-arr-log-id"
+            | "x-azure-ref"
+            | "x-cloud-trace-context"
+            | "x-datadog-trace-id"
+            | "x-datadog-parent-id"
+            | "x-datadog-sampling-priority"
+            | "x-datadog-tags"
+            | "x-timer"
+            | "x-varnish"
+            | "connect-time"
+            | "total-route-time"
+            | "fly-request-id"
+            | "fly-traceparent"
+            | "fly-tracestate"
+            | "sentry-trace"
+            | "uber-trace-id"
+            | "cf-ray"
+            | "grpc-trace-bin" => Self::RequestId,
+            other if ORDINARY_PREFIXES.iter().any(|prefix| other.starts_with(prefix)) => {
+                Self::Ordinary
+            }
+            _ => Self::Other,
+        }
+    }
+
+    /// Whether no "not found" depends on such a field, unless its `Vary` says so.
+    #[inline]
+    pub(super) fn is_irrelevant(self) -> bool {
+        matches!(self, Self::RequestId | Self::Transport)
+    }
 }
+
+/// A browser's hints, and what CloudFront says of a client's place and device.
+const ORDINARY_PREFIXES: [&str; 4] =
+    ["sec-ch-", "sec-fetch-", "cloudfront-viewer-", "cloudfront-is-"];
 
 /// A proxy beneath drops the fields that `Connection` names, which can change its answer.
 #[inline]
@@ -132,7 +174,7 @@ pub(crate) fn replayable(headers: &HeaderMap) -> impl Iterator<Item = (HeaderNam
     let connection = headers.typed_get::<Connection>();
     let kept = headers.iter().filter(move |&(name, _)| {
         !is_hop_by_hop(name.as_str())
-            && !names_one_request(name.as_str())
+            && Field::of(name) != Field::RequestId
             && !connection.as_ref().is_some_and(|connection| connection.contains(name))
     });
     kept.map(|(name, value)| (name.clone(), detached(value)))

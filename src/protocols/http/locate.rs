@@ -1,6 +1,6 @@
 //! Where in a request the key is.
 
-use http::{HeaderMap, Request, Uri};
+use http::{HeaderMap, Uri};
 
 use crate::key::{EncodedKey, Key};
 use crate::lookup::Variant;
@@ -8,12 +8,23 @@ use crate::protocols::head::Head;
 
 pub(crate) enum Located<K> {
     Key(K),
-    #[cfg_attr(not(feature = "axum"), allow(dead_code, reason = "only routes have parameters"))]
+    /// The request is a lookup, but its key cannot be read.
     Unreadable,
+    /// The request is no lookup of this kind.
     Foreign,
 }
 
 impl<K> Located<K> {
+    /// For a request that is known to be a lookup.
+    #[inline]
+    pub(crate) fn read(key: Option<K>) -> Self {
+        key.map_or(Self::Unreadable, Self::Key)
+    }
+
+    pub(super) fn into_key(self) -> Option<K> {
+        if let Self::Key(key) = self { Some(key) } else { None }
+    }
+
     #[inline]
     pub(super) fn map<T>(self, f: impl FnOnce(K) -> T) -> Located<T> {
         match self {
@@ -53,38 +64,13 @@ pub(crate) trait Locate<K: Key>: Send + Sync + 'static {
         true
     }
 
+    /// Whether the user has already been told why no key can be read.
+    fn has_warned(&self) -> bool {
+        false
+    }
+
     /// The keys that a write's response names.
     fn named_by_response(&self, _target: &Uri, _headers: &HeaderMap) -> Vec<EncodedKey<K>> {
         Vec::new()
-    }
-}
-
-pub(super) struct ByRequest<F>(pub(super) F);
-
-impl<K: Key, F> Locate<K> for ByRequest<F>
-where
-    F: Fn(&Request<()>) -> Option<K> + Send + Sync + 'static,
-{
-    fn key(&self, head: &mut Head<'_>) -> Located<K> {
-        let mut bodiless = Request::new(());
-        head.swap_head(&mut bodiless);
-        let key = self.0(&bodiless);
-        head.swap_head(&mut bodiless);
-        key.map_or(Located::Foreign, Located::Key)
-    }
-
-    /// Only the closure knows.
-    fn is_surely_lookup(&self, _: &Head<'_>) -> bool {
-        false
-    }
-
-    fn is_key_in_url(&self) -> bool {
-        false
-    }
-
-    /// The closure may give one key for `/users/7` and `/users/7/avatar`.
-    fn merged_variant(&self, head: &mut Head<'_>, variant: &mut Variant) {
-        variant.field(head.original_uri().path().as_bytes());
-        variant.field(head.uri().path().as_bytes());
     }
 }

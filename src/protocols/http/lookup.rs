@@ -3,20 +3,18 @@
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
-use http::header::{CACHE_CONTROL, CONTENT_LENGTH, RETRY_AFTER};
-use http::{HeaderName, HeaderValue, Method, Request, Response, StatusCode, Uri};
+use http::{HeaderName, HeaderValue, Method, Request, Response, Uri};
 use http_body::Body;
 
 use super::callers::{self, Audience, read_intent};
 use super::locate::Located;
-use super::{Absent, HttpLookup, ResponseBody};
+use super::options::Subject;
+use super::{HttpLookup, ResponseBody, answers};
 use crate::caller::Caller;
 use crate::key::{EncodedKey, Key};
 use crate::lookup::{Credentials, Intent, Keyed, Lookup, Refusals, Replays, Verdict, Writes};
 use crate::outcome::Outcome;
 use crate::protocols::head::Head;
-
-const NO_STORE: HeaderValue = HeaderValue::from_static("no-store");
 
 pub(super) type Answer<B, Err> = Result<Response<ResponseBody<B>>, Err>;
 
@@ -25,6 +23,7 @@ pub(super) type Answer<B, Err> = Result<Response<ResponseBody<B>>, Err>;
 pub struct Kept<K> {
     /// For the user's "not found", which would otherwise parse the key again.
     key: Option<K>,
+    is_key_unreadable: bool,
     /// Of a read: the headers that are not in its variant, which `Vary` may yet name.
     pub(super) left_out: Vec<(HeaderName, HeaderValue)>,
     /// Of a write.
@@ -33,42 +32,70 @@ pub struct Kept<K> {
 
 impl<K> Default for Kept<K> {
     fn default() -> Self {
-        Self { key: None, left_out: Vec::new(), target: None }
-    }
-}
-
-fn is_read(method: &Method) -> bool {
-    method == Method::GET || method == Method::HEAD
-}
-
-/// What a status means, if the answer does not say that the record is missing.
-#[inline]
-pub(crate) fn verdict_of_status(status: StatusCode) -> Verdict {
-    match status.as_u16() {
-        200..300 | 304 => Verdict::Found,
-        100..200 | 300..400 => Verdict::Redirected,
-        // A timeout layer beneath gives 408 when the handler is too slow.
-        408 | 500.. => Verdict::Error,
-        429 => Verdict::Overloaded,
-        _ => Verdict::Other,
+        Self { key: None, is_key_unreadable: false, left_out: Vec::new(), target: None }
     }
 }
 
 impl<K: Key> HttpLookup<K> {
-    fn is_read_only_post(&self, head: &Head<'_>) -> bool {
-        let listed = |path: &str| self.read_only_posts.iter().any(|listed| listed == path);
-        head.method() == Method::POST
-            && (listed(head.target().path()) || head.route().is_some_and(listed))
+    #[inline]
+    fn is_read(&self, method: &Method) -> bool {
+        method == Method::GET || method == Method::HEAD || self.subject == Subject::Token
     }
 
     #[inline]
     fn may_be_told(&self, head: &Head<'_>) -> bool {
-        self.callers.may_be_told(head.extensions()) && self.locate.may_reject(head)
+        self.callers.may_be_told(head.headers(), head.extensions()) && self.locate.may_reject(head)
+    }
+
+    #[inline]
+    fn locate(&self, kept: &mut Kept<K>, head: &mut Head<'_>) -> Located<EncodedKey<K>> {
+        if self.make_rejection.is_none() || self.locate.qualifies_key() {
+            return self.locate.encoded(head);
+        }
+        self.locate.key(head).map(|key| EncodedKey::new(kept.key.insert(key)))
+    }
+
+    #[inline]
+    fn intent_of_read(&self, key: EncodedKey<K>, head: &Head<'_>) -> Intent<K> {
+        if self.subject != Subject::Token && self.hides_its_url(head) {
+            return Intent::Unreadable;
+        }
+        read_intent(key, self.may_be_told(head))
+    }
+
+    fn intent_of_write(&self, key: EncodedKey<K>, head: &Head<'_>) -> Intent<K> {
+        if self.may_reject_write(head) {
+            Intent::WriteToExisting(key)
+        } else if head.method().is_safe() || self.is_read_only_post(head) {
+            Intent::Other
+        } else if head.method() == Method::DELETE {
+            Intent::Delete(key)
+        } else if self.writes_anywhere {
+            Intent::WriteAnywhere(key)
+        } else {
+            Intent::Write(key)
+        }
+    }
+
+    fn may_reject_write(&self, head: &Head<'_>) -> bool {
+        // A write that may create any record must reach the handler, and empty the cache.
+        let may_create_any: bool = self.writes_anywhere && head.method() != Method::DELETE;
+        self.must_exist_for.contains(head.method())
+            && !may_create_any
+            && self.callers.may_write(head.headers(), head.extensions())
+            && !self.hides_its_url(head)
+            && self.may_be_told(head)
+    }
+
+    fn is_read_only_post(&self, head: &Head<'_>) -> bool {
+        let is_listed = |path: &str| self.read_only_posts.iter().any(|listed| listed == path);
+        head.method() == Method::POST
+            && (is_listed(head.target().path()) || head.route().is_some_and(is_listed))
     }
 
     #[inline]
     fn hides_its_url(&self, head: &Head<'_>) -> bool {
-        let is_hidden = head.hides_its_url();
+        let is_hidden: bool = head.hides_its_url();
         if is_hidden && self.warned_of_axum.first() {
             tracing::warn!(
                 "no request is answered by the guard: enable the `axum` feature of tower-miss-guard \
@@ -78,36 +105,15 @@ impl<K: Key> HttpLookup<K> {
         is_hidden
     }
 
-    #[inline]
-    fn verdict<B>(&self, response: &Response<B>) -> Verdict {
-        // A refusal from a layer beneath has whatever status the user gave it.
-        if callers::outcome(response) == Some(Outcome::Refused) {
-            return Verdict::Error;
+    #[cold]
+    fn check_parser(&self, verdict: Verdict) {
+        if !self.locate.has_warned() && self.parser.note_unreadable_key(verdict) {
+            tracing::warn!(
+                key_type = std::any::type_name::<K>(),
+                "no key can be read from requests that the handler serves: give the key the type \
+                 that the handler parses, or give the guard the handler's parser, as with `path_with`"
+            );
         }
-        let status: StatusCode = response.status();
-        if status.is_server_error() {
-            return Verdict::Error;
-        }
-        let is_absent: bool = match &self.is_absent {
-            Some(is_absent) => is_absent(status, response.headers()),
-            None => matches!(status, StatusCode::NOT_FOUND | StatusCode::GONE),
-        };
-        if is_absent || response.extensions().get::<Absent>().is_some() {
-            return Verdict::Absent;
-        }
-        match verdict_of_status(status) {
-            Verdict::Found if self.is_list => Verdict::Inconclusive,
-            verdict => verdict,
-        }
-    }
-
-    /// Marks a made answer that the layers further out would not know for absent.
-    #[inline]
-    pub(super) fn marked<B>(&self, mut response: Response<B>) -> Response<B> {
-        if self.verdict(&response) != Verdict::Absent {
-            response.extensions_mut().insert(Absent);
-        }
-        response
     }
 }
 
@@ -116,6 +122,10 @@ impl<K: Key> Keyed for HttpLookup<K> {
 
     fn lacks_audience(&self) -> bool {
         matches!(self.callers.audience, Audience::Unstated)
+    }
+
+    fn has_secret_keys(&self) -> bool {
+        self.subject == Subject::Token
     }
 }
 
@@ -135,34 +145,22 @@ where
         request: &mut Request<ReqBody>,
         _: &mut Context<'_>,
     ) -> Poll<Intent<K>> {
-        let located = if self.not_found.is_some() && !self.locate.qualifies_key() {
-            self.locate.key(request).map(|key| EncodedKey::new(kept.key.insert(key)))
-        } else {
-            self.locate.encoded(request)
-        };
-        let method = request.method();
-        let key = match located {
-            Located::Foreign => return Poll::Ready(Intent::Foreign),
-            Located::Key(key) if is_read(method) && !self.hides_its_url(request) => {
-                return Poll::Ready(read_intent(key, self.may_be_told(request)));
-            }
-            _ if is_read(method) => return Poll::Ready(Intent::Unreadable),
-            Located::Unreadable => return Poll::Ready(Intent::Other),
+        let is_read: bool = self.is_read(request.method());
+        let key: EncodedKey<K> = match self.locate(kept, request) {
             Located::Key(key) => key,
+            Located::Foreign => return Poll::Ready(Intent::Foreign),
+            Located::Unreadable if !is_read => return Poll::Ready(Intent::Other),
+            Located::Unreadable => {
+                kept.is_key_unreadable = true;
+                return Poll::Ready(Intent::Unreadable);
+            }
         };
+        self.parser.settle();
+        if is_read {
+            return Poll::Ready(self.intent_of_read(key, request));
+        }
         kept.target = Some(Box::new(Head::target(request).clone()));
-        // A write that may create any record must still empty the cache.
-        let must_exist = self.must_exist_for.contains(method)
-            && (self.may_reject_write)(request.extensions())
-            && (!self.writes_anywhere || method == Method::DELETE)
-            && !self.hides_its_url(request);
-        Poll::Ready(match *method {
-            _ if must_exist && self.may_be_told(request) => Intent::WriteToExisting(key),
-            _ if method.is_safe() || self.is_read_only_post(request) => Intent::Other,
-            Method::DELETE => Intent::Delete(key),
-            _ if self.writes_anywhere => Intent::WriteAnywhere(key),
-            _ => Intent::Write(key),
-        })
+        Poll::Ready(self.intent_of_write(key, request))
     }
 
     #[inline]
@@ -173,11 +171,16 @@ where
     #[inline]
     fn poll_verdict(
         &self,
-        _: &Kept<K>,
+        kept: &Kept<K>,
         answer: &mut Result<Self::Response, Err>,
         _: &mut Context<'_>,
     ) -> Poll<Verdict> {
-        Poll::Ready(answer.as_ref().map_or(Verdict::Error, |response| self.verdict(response)))
+        let Ok(response) = answer else { return Poll::Ready(Verdict::Error) };
+        let verdict: Verdict = self.verdict(response);
+        if kept.is_key_unreadable {
+            self.check_parser(verdict);
+        }
+        Poll::Ready(verdict)
     }
 
     #[inline]
@@ -186,22 +189,7 @@ where
         kept: &mut Kept<K>,
         request: &mut Request<ReqBody>,
     ) -> Option<Answer<ResBody, Err>> {
-        let mut response = Response::new(Bytes::new());
-        *response.status_mut() = StatusCode::NOT_FOUND;
-        if let Some(make) = &self.not_found {
-            let kept = kept.key.take().map(Located::Key);
-            let Located::Key(key) = kept.unwrap_or_else(|| self.locate.key(request)) else {
-                return None;
-            };
-            response = make(key)?;
-        }
-        // A cache downstream would keep a bare 404, and would not hear that the record has come.
-        response.headers_mut().entry(CACHE_CONTROL).or_insert(NO_STORE);
-        if request.method() == Method::HEAD && !response.body().is_empty() {
-            let len = std::mem::take(response.body_mut()).len();
-            response.headers_mut().insert(CONTENT_LENGTH, len.into());
-        }
-        Some(Ok(self.marked(response.map(ResponseBody::made))))
+        self.rejection(kept.key.take(), request).map(Ok)
     }
 
     #[inline]
@@ -211,7 +199,8 @@ where
 
     #[inline]
     fn replays(&self) -> Option<&impl Replays<Request<ReqBody>, Answer<ResBody, Err>, Kept<K>>> {
-        Some(self)
+        // A token comes with writes too, whose answers must never be replayed.
+        if self.subject == Subject::Token { None } else { Some(self) }
     }
 
     #[inline]
@@ -226,45 +215,58 @@ where
 
     #[inline]
     fn set_outcome(&self, response: &mut Self::Response, outcome: Outcome) {
-        // An extension costs three allocations, which a record that exists does not pay by default.
-        let is_wanted = outcome != Outcome::StorageHit || self.labels_storage_hits;
-        match response.extensions_mut().get_mut() {
+        let is_hit: bool = outcome == Outcome::StorageHit;
+        match response.extensions_mut().get_mut::<Outcome>() {
+            // Behind a good token, what a guard beneath did is the more telling.
+            Some(_) if is_hit && self.subject == Subject::Token => {}
             Some(carried) => *carried = outcome,
-            None if is_wanted => _ = response.extensions_mut().insert(outcome),
-            None => {}
+            // An extension costs three allocations, which a record that exists does not pay by default.
+            None if is_hit && !self.labels_storage_hits => {}
+            None => {
+                response.extensions_mut().insert(outcome);
+            }
         }
     }
 
     #[inline]
     fn is_disclosed_read(&self, request: &mut Request<ReqBody>) -> bool {
-        is_read(request.method())
-            && !self.is_list
+        self.is_read(request.method())
+            && self.subject != Subject::List
             && self.locate.is_surely_lookup(request)
             && self.may_be_told(request)
     }
 
     #[inline]
     fn url<'r>(&self, request: &'r Request<ReqBody>) -> Option<&'r str> {
-        let decides_key = self.is_key_in_url && is_read(request.method());
-        Some(decides_key.then(|| Head::target(request))?.path_and_query()?.as_str())
+        if !self.is_key_in_url || !self.is_read(request.method()) {
+            return None;
+        }
+        Some(Head::target(request).path_and_query()?.as_str())
     }
 
     #[inline]
     fn credentials(&self, _: &Kept<K>, request: &Request<ReqBody>) -> Credentials {
-        let url = (!self.is_key_in_url).then(|| Head::target(request));
+        // A URL that does not decide the key may hold a secret, as a signed one does.
+        let url: Option<&Uri> = (!self.is_key_in_url).then(|| Head::target(request));
         self.callers.credentials(request.headers(), request.extensions(), url)
     }
 }
 
-impl<K: Key, ReqBody, ResBody: Body, Err> Refusals<Request<ReqBody>, Answer<ResBody, Err>>
-    for HttpLookup<K>
+impl<K, ReqBody, ResBody, Err> Refusals<Request<ReqBody>, Answer<ResBody, Err>> for HttpLookup<K>
+where
+    K: Key,
+    ResBody: Body<Data = Bytes>,
 {
     fn refusal(&self) -> Answer<ResBody, Err> {
-        let mut response = Response::<ResponseBody<ResBody>>::default();
-        *response.status_mut() = StatusCode::TOO_MANY_REQUESTS;
-        response.headers_mut().insert(RETRY_AFTER, HeaderValue::from_static("5"));
-        response.headers_mut().insert(CACHE_CONTROL, NO_STORE);
-        Ok(response)
+        Ok(answers::refusal(None, &Method::GET))
+    }
+
+    fn refusal_for(&self, request: &mut Request<ReqBody>) -> Answer<ResBody, Err> {
+        let own: Option<Response<Bytes>> = match &self.make_refusal {
+            Some(make) => Head::as_request(request, |request| make(request)),
+            None => None,
+        };
+        Ok(answers::refusal(own, request.method()))
     }
 
     #[inline]

@@ -1,7 +1,7 @@
 //! Lookups for any service that takes an `http::Request`: hyper servers, HTTP clients and axum.
 //!
-//! [`by_url`] remembers the 404s of a whole site. [`by_request`] reads a typed key with your closure.
-//! The rules below hold for the lookups in the `axum` module too.
+//! [`by_url`] remembers the 404s of a whole site. [`by_path`] reads a typed key from the path, and
+//! [`by_request`] from anywhere in the request. The rules below hold for the lookups in the `axum` module too.
 //!
 //! ```
 //! use http::{Request, Response, StatusCode};
@@ -57,27 +57,37 @@
 //! - A write that ends in a 4xx other than 408, 409 or 412 announces nothing.
 //! - A write that is cancelled, or ends in 202, 408 or 5xx, may still commit. So for the next 5 s, no
 //!   404 is remembered for its key.
+//!
+//! # Refusals
+//!
+//! The miss limit refuses with an empty 429 that has `Retry-After: 5` and `Cache-Control: no-store`.
+//! [`HttpLookup::refuse_with`] changes that.
 
 pub(crate) mod address;
+mod answers;
 mod body;
 pub(crate) mod buffered;
+pub(crate) mod caller_options;
 pub(crate) mod callers;
 pub(crate) mod extensions;
 pub(crate) mod fields;
 pub(crate) mod freshness;
 pub(crate) mod locate;
-pub(crate) mod lookup;
-mod options;
-#[cfg(feature = "axum")]
-pub(crate) mod query;
+mod lookup;
+pub(crate) mod options;
+mod path;
 mod replays;
+mod request;
 pub(crate) mod stored;
 mod url;
+pub(crate) mod verdict;
 mod write_body;
 mod writes;
 
 pub use self::body::ResponseBody;
-pub use self::options::{HttpLookup, by_request};
+pub use self::options::HttpLookup;
+pub use self::path::by_path;
+pub use self::request::by_request;
 pub use self::url::{UrlPath, by_url};
 
 /// A response extension that says that the record is missing, whatever the status. Add it to an

@@ -6,48 +6,44 @@ use std::sync::Arc;
 use bytes::Bytes;
 use http::{Extensions, HeaderMap, Method, Request, Response, StatusCode};
 
-use super::callers::{Callers, caller_options};
-use super::locate::{ByRequest, Locate};
+use super::answers::{MakeRefusal, MakeRejection};
+use super::caller_options::caller_options;
+use super::callers::Callers;
+use super::locate::Locate;
 use super::stored::LastHead;
 use crate::key::Key;
+use crate::protocols::mismatch::Mismatch;
 use crate::sync::Once;
 
 type AbsenceTest = dyn Fn(StatusCode, &HeaderMap) -> bool + Send + Sync;
-type MakeAnswer<K> = dyn Fn(K) -> Option<Response<Bytes>> + Send + Sync;
 
-/// A lookup that reads the key with your closure. If the closure returns `None`, the request goes to
-/// the inner service and is not counted.
-///
-/// Parse as the handler does: if the handler takes `007` for 7, so must the closure.
-///
-/// ```
-/// use tower_miss_guard::http::by_request;
-///
-/// let by_id = by_request(|request| request.uri().path().strip_prefix("/users/")?.parse::<u64>().ok())
-///     .existence_is_public();
-/// ```
-pub fn by_request<K, F>(key_of: F) -> HttpLookup<K>
-where
-    K: Key,
-    F: Fn(&Request<()>) -> Option<K> + Send + Sync + 'static,
-{
-    HttpLookup::new(ByRequest(key_of))
+/// What the key is to the request.
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[cfg_attr(not(feature = "axum"), allow(dead_code, reason = "only route guards have the others"))]
+pub(crate) enum Subject {
+    /// It names the record that the request reads or writes.
+    Record,
+    /// It filters a list, which is a success even if the key is missing.
+    List,
+    /// It is a credential, which is read whatever the request's method.
+    Token,
 }
 
 /// Tells a layer where the key is in an HTTP request, and who may be told that it is missing.
 ///
-/// Make one with [`by_url`](super::by_url), [`by_request`] or a function of the `axum` module, and pass
-/// it to [`Keyspace::protect`](crate::Keyspace::protect). The [module](crate::http) has the rules.
+/// Make one with [`by_url`](super::by_url), [`by_path`](super::by_path), [`by_request`](super::by_request)
+/// or a function of the `axum` module, and pass it to [`Keyspace::protect`](crate::Keyspace::protect).
+/// The [module](crate::http) has the rules.
 ///
 /// ```
-/// # use tower_miss_guard::http::by_request;
+/// # use tower_miss_guard::http::by_path;
 /// // Your authentication layer puts this in the request's extensions.
 /// #[derive(Clone, Hash)]
 /// struct UserId(i64);
 ///
-/// let by_name = by_request(|request| Some(request.uri().path().strip_prefix("/docs/")?.to_owned()))
+/// let by_name = by_path("/docs/", |name| Some(name.to_owned()))
 ///     .existence_known_to::<UserId>()
-///     .vary_by_extension::<UserId>();
+///     .identity::<UserId>();
 /// ```
 #[must_use]
 pub struct HttpLookup<K> {
@@ -56,14 +52,15 @@ pub struct HttpLookup<K> {
     pub(super) last_head: Arc<LastHead>,
     pub(crate) callers: Callers,
     pub(super) is_absent: Option<Arc<AbsenceTest>>,
-    pub(crate) not_found: Option<Arc<MakeAnswer<K>>>,
+    pub(crate) make_rejection: Option<Arc<MakeRejection<K>>>,
+    pub(crate) make_refusal: Option<Arc<MakeRefusal>>,
     pub(super) declared_query: Vec<String>,
     pub(super) read_only_posts: Vec<String>,
     pub(super) writes_anywhere: bool,
     pub(super) must_exist_for: Vec<Method>,
-    pub(super) may_reject_write: fn(&Extensions) -> bool,
-    /// Whether a success is the same for a missing key, as an empty list is.
-    pub(crate) is_list: bool,
+    pub(crate) subject: Subject,
+    /// Whether keys are read as the handler reads them.
+    pub(super) parser: Arc<Mismatch>,
     pub(super) warned_of_axum: Arc<Once>,
     pub(super) labels_storage_hits: bool,
     pub(super) max_body: usize,
@@ -77,13 +74,14 @@ impl<K: Key> HttpLookup<K> {
             callers: Callers::default(),
             last_head: Arc::default(),
             is_absent: None,
-            not_found: None,
+            make_rejection: None,
+            make_refusal: None,
             declared_query: Vec::new(),
             read_only_posts: Vec::new(),
             writes_anywhere: false,
             must_exist_for: Vec::new(),
-            may_reject_write: |_| true,
-            is_list: false,
+            subject: Subject::Record,
+            parser: Arc::default(),
             warned_of_axum: Arc::default(),
             labels_storage_hits: false,
             max_body: 256 * 1024,
@@ -108,14 +106,39 @@ impl<K: Key> HttpLookup<K> {
         Self { is_absent: Some(Arc::new(test)), ..self }
     }
 
-    /// Sets the response for a rejected key, in place of an empty 404. Make it look as
-    /// the handler's own does, status included. It gets `Cache-Control: no-store`, unless it
-    /// has a `Cache-Control` header of its own.
+    /// Makes the response for a rejected key, in place of an empty 404. Make it look as the handler's
+    /// own does, status included. It gets `Cache-Control: no-store`, unless it has a `Cache-Control`
+    /// header of its own.
+    ///
+    /// If the handler's own status is not 404 or 410, also call [`absent_when`](Self::absent_when).
+    pub fn reject_with<B: Into<Bytes>>(
+        mut self,
+        make: impl Fn(K, &Request<()>) -> Response<B> + Send + Sync + 'static,
+    ) -> Self {
+        self.make_rejection =
+            Some(Arc::new(move |key, request| Some(make(key, request).map(Into::into))));
+        self
+    }
+
+    /// As [`reject_with`](Self::reject_with), for a response that depends only on the key.
     pub fn not_found_response<B: Into<Bytes>>(
         self,
         make: impl Fn(K) -> Response<B> + Send + Sync + 'static,
     ) -> Self {
-        Self { not_found: Some(Arc::new(move |key| Some(make(key).map(Into::into)))), ..self }
+        self.reject_with(move |key, _| make(key))
+    }
+
+    /// Makes the [miss limit](crate::MissLimitLayer)'s refusal, in place of an empty 429. It gets
+    /// `Retry-After: 5` and `Cache-Control: no-store`, unless it has those headers already.
+    ///
+    /// It must not look like "not found", since the record may exist. Avoid 503 behind a load balancer,
+    /// which may take the instance out of service for it.
+    pub fn refuse_with<B: Into<Bytes>>(
+        mut self,
+        make: impl Fn(&Request<()>) -> Response<B> + Send + Sync + 'static,
+    ) -> Self {
+        self.make_refusal = Some(Arc::new(move |request| Some(make(request).map(Into::into))));
+        self
     }
 
     /// Declares that a request with one of these methods fails with "not found" unless the key's record
@@ -128,11 +151,24 @@ impl<K: Key> HttpLookup<K> {
         self
     }
 
-    /// Limits [`must_exist_for`](Self::must_exist_for) to requests that have the extension `T`, which
-    /// your authentication layer adds. Other writes go to the handler, and get its 401 even if the
-    /// record is missing. Use it where anyone may read, and only members may write.
+    /// Limits [`must_exist_for`](Self::must_exist_for) to requests that pass `test`. Other writes go to
+    /// the handler, and get its 401 even if the record is missing. Use it where anyone may read, only
+    /// members may write, and the handler's own extractor checks the credential.
+    ///
+    /// A request that passes `test` with a bad credential gets the rejection, and not the 401. So
+    /// verify the credential in `test`, if that takes no I/O.
+    pub fn reject_writes_only_if(
+        mut self,
+        test: impl Fn(&HeaderMap, &Extensions) -> bool + Send + Sync + 'static,
+    ) -> Self {
+        self.callers.may_write = Some(Arc::new(test));
+        self
+    }
+
+    /// Limits [`must_exist_for`](Self::must_exist_for) to requests that have the extension `T`.
+    /// [`identity`](Self::identity) does this too, if `T` implements `Hash`.
     pub fn reject_writes_only_with<T: Send + Sync + 'static>(self) -> Self {
-        Self { may_reject_write: |extensions| extensions.get::<T>().is_some(), ..self }
+        self.reject_writes_only_if(|_, extensions| extensions.get::<T>().is_some())
     }
 
     /// Declares that a POST to this exact path, or axum route, creates nothing.
@@ -160,7 +196,9 @@ impl<K> Clone for HttpLookup<K> {
             callers: self.callers.clone(),
             last_head: self.last_head.clone(),
             is_absent: self.is_absent.clone(),
-            not_found: self.not_found.clone(),
+            make_rejection: self.make_rejection.clone(),
+            make_refusal: self.make_refusal.clone(),
+            parser: self.parser.clone(),
             declared_query: self.declared_query.clone(),
             read_only_posts: self.read_only_posts.clone(),
             must_exist_for: self.must_exist_for.clone(),

@@ -18,11 +18,11 @@ use crate::protocols::head::Head;
 impl<K: Key> HttpLookup<K> {
     fn vary_by_declared_query(&self, uri: &Uri, variant: &mut Variant) {
         let pairs = form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes());
-        for (name, value) in
-            pairs.filter(|(name, _)| self.declared_query.iter().any(|declared| declared == name))
-        {
-            variant.field(name.as_bytes());
-            variant.field(value.as_bytes());
+        for (name, value) in pairs {
+            if self.declared_query.iter().any(|declared| *declared == name) {
+                variant.field(name.as_bytes());
+                variant.field(value.as_bytes());
+            }
         }
     }
 }
@@ -83,7 +83,7 @@ where
         request: &Request<ReqBody>,
         age: Duration,
     ) -> Option<Answer<ResBody, Err>> {
-        stored.replay(request.headers(), age).map(|response| Ok(self.marked(response)))
+        stored.replay(request.headers(), age).map(|response| Ok(self.marked_absent(response)))
     }
 
     fn variant_headers(&self, request: &Request<ReqBody>, each: &mut dyn FnMut(&str, &[u8])) {

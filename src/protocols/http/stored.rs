@@ -36,8 +36,8 @@ struct StoredHead {
     headers: HeaderMap,
 }
 
-/// A lookup's last stored head. Most of its 404s have the same one, and a hit that shares it finds
-/// it in the processor's cache.
+/// The status and headers that a lookup last stored. Most of its 404s have the same, and one shared
+/// copy stays in the processor's cache.
 #[derive(Debug, Default)]
 pub(super) struct LastHead(Mutex<Weak<StoredHead>>);
 
@@ -80,13 +80,10 @@ impl StoredResponse {
         let selecting = selecting(response.headers(), callers, left_out)?;
         let body = response.body_mut().buffered().ok_or(NotStored::SecondHand)?;
         ready!(body.poll_fill(max_body, cx));
-        let over_cap = body.stop().is_some_and(|frame| frame.is_data());
-        let body = body.whole().ok_or(if over_cap {
-            NotStored::TooLarge
-        } else {
-            NotStored::Incomplete
-        })?;
-        let body = Bytes::copy_from_slice(body);
+        if body.stop().is_some_and(|frame| frame.is_data()) {
+            return Poll::Ready(Err(NotStored::TooLarge));
+        }
+        let body: Bytes = Bytes::copy_from_slice(body.whole().ok_or(NotStored::Incomplete)?);
 
         // An ignored header that comes back as it was sent is a request id of the user's own.
         let is_echo = |field: &(HeaderName, HeaderValue)| {
@@ -108,9 +105,8 @@ impl StoredResponse {
             + heap_bytes(&headers)
             + body.len()
             + selecting.iter().map(selecting_bytes).sum::<usize>();
-        let (status, version) = (response.status(), response.version());
-        let head = last_head.share(StoredHead { status, version, headers });
-        let stored = Self { head, body, age: fresh.age, selecting };
+        let head = StoredHead { status: response.status(), version: response.version(), headers };
+        let stored = Self { head: last_head.share(head), body, age: fresh.age, selecting };
         Poll::Ready(Ok(fresh.apply_to(Captured::new(stored, bytes))))
     }
 
@@ -143,7 +139,8 @@ fn selecting(
     if response.get_all(VARY).iter().any(|value| value.to_str().is_err()) {
         return Err(NotStored::Forbidden);
     }
-    let (vary, mut selecting) = (response.typed_get::<Vary>(), Vec::new());
+    let vary: Option<Vary> = response.typed_get();
+    let mut selecting: Vec<(HeaderName, Vec<HeaderValue>)> = Vec::new();
     for name in vary.iter().flat_map(Vary::iter_strs).filter(|name| !name.is_empty()) {
         let name = HeaderName::try_from(name)
             .ok()

@@ -40,7 +40,10 @@ impl<B: Body<Data = Bytes>> Body for WriteBody<B> {
     fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Polled<B>> {
         if self.ending.is_none() {
             let polled = ready!(Pin::new(&mut self.body).poll_frame(cx));
-            let data = polled.iter().flatten().find_map(Frame::data_ref);
+            let data: Option<&Bytes> = match &polled {
+                Some(Ok(frame)) => frame.data_ref(),
+                _ => None,
+            };
             let is_over = data.is_none() || self.body.is_end_stream();
             let len = data.map_or(0, Bytes::len) as u64;
             self.bytes_left = self.bytes_left.map(|left| left.saturating_sub(len));
@@ -49,11 +52,14 @@ impl<B: Body<Data = Bytes>> Body for WriteBody<B> {
                 // Dropped while open, as a write that may still commit.
                 self.write = None;
             }
-            let Some(OpenWrite(announce)) = self.write.as_mut().filter(|_| looks_over) else {
+            if !looks_over {
                 return Poll::Ready(polled);
-            };
+            }
+            let Some(OpenWrite(announce)) = &mut self.write else { return Poll::Ready(polled) };
             self.ending = Some((Mutex::new(announce(is_over)), polled));
-            self.write.take_if(|_| is_over);
+            if is_over {
+                self.write = None;
+            }
         }
         if let Some((announcement, _)) = &self.ending {
             ready!(lock(announcement).poll_unpin(cx));

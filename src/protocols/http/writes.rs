@@ -13,11 +13,9 @@ use crate::lookup::{OpenWrite, WriteEnd, Writes};
 impl<K: Key, B: Body<Data = Bytes>, Err> Writes<K, Answer<B, Err>, Kept<K>> for HttpLookup<K> {
     fn write_end(&self, kept: &Kept<K>, answer: &Answer<B, Err>) -> WriteEnd<K> {
         let Ok(response) = answer else { return WriteEnd::Unsettled(Vec::new()) };
-        let named = || {
-            kept.target
-                .iter()
-                .flat_map(|target| self.locate.named_by_response(target, response.headers()))
-                .collect()
+        let named = || match &kept.target {
+            Some(target) => self.locate.named_by_response(target, response.headers()),
+            None => Vec::new(),
         };
         match response.status() {
             // These two say that the record is there.
