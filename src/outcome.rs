@@ -140,16 +140,19 @@ vocabulary! {
 }
 
 vocabulary! {
-    /// What the alarm says of the current window.
+    /// What the [`Alarm`](crate::Alarm) says of the last 3 seconds.
     AlarmState {
-        /// Few lookups are for missing keys.
+        /// There is no flood of misses, and most requests get an answer.
         Quiet = "quiet",
-        /// Many lookups are for missing keys, and the guards keep them off storage.
+        /// There is a flood of misses, and the guards answer most of them.
         Absorbing = "absorbing",
-        /// The empty-hit ratio is over its threshold: storage is being hit.
+        /// A flood of misses reaches storage. Requests for unknown keys that the inner service
+        /// declines, as with a 401 or 403, count as such misses.
         StorageHit = "storage_hit",
-        /// The miss limit has refused requests, and so keeps the empty-hit ratio under its threshold.
+        /// The miss limit is holding requests in its queue, or refusing them.
         Limiting = "limiting",
+        /// Most of the requests that pass the guards fail, or are given up before their answer.
+        Failing = "failing",
     }
 }
 

@@ -9,7 +9,8 @@ use crate::limit::health::LimitHealth;
 use crate::negative::health::CacheHealth;
 use crate::observe::counts::Counts;
 use crate::observe::missing::MissingKeys;
-use crate::outcome::{AlarmState, Mode};
+use crate::observe::observer::Observation;
+use crate::outcome::{AlarmState, Mode, PassReason};
 
 /// The result of [`Keyspace::report`](crate::Keyspace::report). Feature `serde` makes it
 /// serialisable. It holds keys that clients sent, and their addresses, so do not publish it.
@@ -17,7 +18,7 @@ use crate::outcome::{AlarmState, Mode};
 /// ```
 /// # fn print(users: tower_miss_guard::Keyspace<i64>) {
 /// let report = users.report();
-/// println!("{} empty hits: {}", report.window.empty_hits, report.missing.advice);
+/// println!("{} misses reached storage: {}", report.recent.empty_hits, report.missing.advice);
 /// # }
 /// ```
 #[derive(Clone, Debug)]
@@ -34,9 +35,15 @@ pub struct Report {
     pub window: Counts,
     /// The length of that window.
     pub window_seconds: f64,
+    /// The same calls within the recent seconds.
+    pub recent: Counts,
+    /// How far back `recent` and `missing` go. The recent seconds begin with the 3 seconds that last
+    /// changed the alarm, so they never mix a flood with what came before it. They are no longer than
+    /// the window.
+    pub recent_seconds: f64,
     /// The state of the alarm, which is updated once a second.
     pub alarm: AlarmState,
-    /// Which keys are missing, and what would help.
+    /// Which keys were missing in the recent seconds, who asked for them, and what would help.
     pub missing: MissingKeys,
     /// The negative cache.
     pub negative_cache: CacheHealth,
@@ -53,16 +60,19 @@ pub struct Report {
 impl Report {
     /// A report, and the totals that it was made from.
     pub(super) fn of(state: &KeyspaceState) -> (Self, Totals) {
-        let (totals, window) = state.observer.totals();
-        let not_ready = state.readiness().err();
-        let report = Self {
+        let Observation { totals, window, recent, alarm, missing } =
+            state.observer.observe(state.guards());
+        let not_ready: Option<PassReason> = state.readiness().err();
+        let report: Self = Self {
             keyspace: state.name.to_string(),
             mode: state.mode(),
             total: Counts::new(&totals),
             window: Counts::new(&window),
             window_seconds: state.observer.window.as_secs_f64(),
-            alarm: *state.observer.alarm.borrow(),
-            missing: state.observer.missing_keys(state.guards(), &window),
+            recent: recent.counts(),
+            recent_seconds: recent.seconds,
+            alarm,
+            missing,
             negative_cache: CacheHealth::of(
                 state.stored().map(|stored| &*stored.negative),
                 &totals,
@@ -79,4 +89,12 @@ impl Report {
         };
         (report, totals)
     }
+}
+
+/// Whether the miss limit is holding a flood back now. Requests may also wait briefly while it is not
+/// armed, but that is no news.
+pub(super) fn has_limit_queue(state: &KeyspaceState) -> bool {
+    let no_counts: Totals = Totals::default();
+    let limit: LimitHealth = LimitHealth::of(&state.limit, &no_counts, &no_counts);
+    limit.armed && limit.waiting > 0
 }

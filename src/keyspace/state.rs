@@ -116,7 +116,8 @@ impl KeyspaceState {
 
     pub(super) fn guards(&self) -> Guards {
         Guards {
-            has_filter: self.filter.is_some(),
+            filter: self.filter.as_ref().map(|_| self.readiness()),
+            has_limit_queue: super::report::has_limit_queue(self),
             confirm: self.confirm().map(|confirm| confirm.readiness(self.clock.now())),
             is_filter_mounted: self.mounted.filter.has_happened(),
             is_cache_mounted: self.mounted.cache.has_happened(),

@@ -1,12 +1,12 @@
-//! Why missing keys reach storage, and what to do about it, as data and in words.
+//! The advice in the report, as data and in words.
 
 use std::fmt;
 
 use super::names::Names;
 use crate::outcome::{Mode, NotStored, PassReason};
 
-/// The leading reason why lookups of missing keys reach storage. `Display` gives it in a sentence,
-/// with its remedy.
+/// What the counts of the [recent seconds](crate::report::Report::recent_seconds) show. `Display` gives
+/// it in one sentence, which has a remedy only if the counts show a cause.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[cfg_attr(
     feature = "serde",
@@ -15,10 +15,17 @@ use crate::outcome::{Mode, NotStored, PassReason};
 )]
 #[non_exhaustive]
 pub enum Advice {
-    /// There were under 50 lookups of missing keys, and the alarm is not raised.
+    /// There were under 50 misses, apart from checks.
     TooFewMisses,
-    /// The guards keep at least nine in ten lookups of missing keys off storage.
+    /// The guards answer at least nine in ten misses themselves, apart from checks.
     NothingNeeded,
+    /// Misses reach storage or requests are declined, and the counts do not show why.
+    Unexplained {
+        /// The misses that reached storage.
+        empty_hits: u64,
+        /// The requests for unknown keys that the inner service declined, as with a 400, 401 or 403.
+        declined: u64,
+    },
     /// At least half of the lookups repeat a key, and no layer has a negative cache.
     NegativeCache {
         /// The share that a negative cache would absorb.
@@ -41,23 +48,23 @@ pub enum Advice {
         /// Why they were unsure.
         reason: PassReason,
     },
-    /// The miss limit is refusing requests.
+    /// The miss limit is holding requests in its queue, or refusing them.
     Limiting {
-        /// How many, within the window.
+        /// How many it refused.
         refused: u64,
     },
-    /// Empty hits are few, but many calls fail or are given up before they end.
+    /// The miss limit is holding requests, and one address sends nearly all of them, both those that
+    /// miss and those that find their record.
+    CallerLooksLikeProxy,
+    /// Many requests fail, or are given up before their answer.
     RequestsFail {
-        /// Their share of all calls within the window.
+        /// Their share of the requests that passed the guards.
         share: f64,
     },
-    /// Most of the empty hits are writes to records that do not exist.
+    /// Most of the misses that reach storage are writes to records that do not exist.
     WritesMiss,
-    /// Most of the empty hits are the ten checks a second that test the confirm query.
-    MissesAreChecks,
-    /// There is no filter. Without one, the confirm query is asked about new keys only once a quarter
-    /// of them are missing.
-    FilterBeforeConfirm,
+    /// In a flood, the confirm query is called once for each missing key.
+    OneKeyPerCall,
     /// The filter holds the keys, although their records are missing.
     FilterHoldsKeys,
     /// Requests for one key differ, so they cannot share a remembered answer.
@@ -77,110 +84,105 @@ pub enum Advice {
     },
     /// Writes keep emptying the negative cache.
     Flushed,
-    /// Keys repeat, but only after their remembered answers have expired or been evicted.
-    EntriesEnd,
 }
 
 impl fmt::Display for Advice {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match *self {
-            Self::TooFewMisses => "too few lookups of missing keys to advise",
-            Self::NothingNeeded => "the guards keep missing keys off storage",
-            Self::NegativeCache { absorbs } => {
-                return write!(
-                    f,
-                    "missing keys repeat, so a negative cache would absorb about {:.0}% of their lookups",
-                    absorbs * 100.0
-                );
+        match *self {
+            Self::TooFewMisses => f.write_str("too few misses were seen to advise on"),
+            Self::NothingNeeded => f.write_str("the guards answer nearly all misses, apart from checks"),
+            Self::Unexplained { empty_hits, declined } if declined > empty_hits => write!(
+                f,
+                "the handler declined {declined} requests for unknown keys, as with a 400, 401 or 403"
+            ),
+            Self::Unexplained { empty_hits, .. } => {
+                write!(f, "{empty_hits} misses reached storage, and the counts do not show why")
             }
-            Self::Filter { negative_cache_absorbs } => {
-                return write!(
-                    f,
-                    "most missing keys do not repeat soon, so a negative cache can absorb only about \
-                     {:.0}% of their lookups; to keep them off storage a confirm query or a filter is \
-                     needed, or block the top callers in the report",
-                    negative_cache_absorbs * 100.0
-                );
-            }
-            Self::MountGuard => {
+            Self::NegativeCache { absorbs } => write!(
+                f,
+                "missing keys repeat, so a negative cache would absorb about {:.0}% of their lookups",
+                absorbs * 100.0
+            ),
+            Self::Filter { negative_cache_absorbs } => write!(
+                f,
+                "many missing keys do not repeat soon, so a negative cache can absorb only about \
+                 {:.0}% of their lookups; to keep them off storage a confirm query or a filter is needed",
+                negative_cache_absorbs * 100.0
+            ),
+            Self::MountGuard => f.write_str(
                 "no layer rejects keys by the keyspace's filter or confirm query; mount \
-                 `BloomGuardLayer`, or `protect` in place of the other layers"
-            }
-            Self::Enforce { mode } => {
-                return write!(f, "the mode is `{mode}`, which rejects nothing; set `Mode::Enforce`");
-            }
-            Self::Passed { reason } => passed(reason),
-            Self::Limiting { refused } => {
-                return write!(
-                    f,
-                    "storage cannot take all the requests that may miss, and the miss limit refused \
-                     {refused} of them lately; block the top callers in the report, or add a confirm query or a filter"
-                );
-            }
-            Self::RequestsFail { share } => {
-                return write!(
-                    f,
-                    "{:.0}% of calls fail or are given up before they end; look at the health of storage",
-                    share * 100.0
-                );
-            }
-            Self::WritesMiss => {
+                 `BloomGuardLayer`, or `protect` in place of the other layers",
+            ),
+            Self::Enforce { mode } => write!(
+                f,
+                "the mode is `{mode}`, in which the guards answer nothing; set `Mode::Enforce`"
+            ),
+            Self::Passed { reason } => f.write_str(passed(reason)),
+            Self::Limiting { refused: 0 } => f.write_str(
+                "the miss limit makes callers who mostly miss wait their turn, and has refused none",
+            ),
+            Self::Limiting { refused } => write!(
+                f,
+                "the miss limit makes callers who mostly miss wait their turn, and has refused \
+                 {refused} of their requests"
+            ),
+            Self::CallerLooksLikeProxy => f.write_str(
+                "one address sends nearly all requests, both hits and misses, so it looks like a \
+                 proxy; if it is one, tell the lookup where to find the client's address, so that \
+                 the miss limit can tell callers apart",
+            ),
+            Self::RequestsFail { share } => write!(
+                f,
+                "{:.0}% of the requests that pass the guards fail, or are given up before their answer",
+                share * 100.0
+            ),
+            Self::WritesMiss => f.write_str(
                 "writes to missing records reach storage; if such a write cannot succeed, name its \
-                 method in `must_exist_for`"
-            }
-            Self::MissesAreChecks => {
-                "the empty hits are checks of the confirm query, of which there are at most ten a \
-                 second; no change is needed"
-            }
-            Self::FilterBeforeConfirm => {
-                "the confirm query screens new keys only once a quarter of them are missing; add a \
-                 filter with `NewKeys::Confirmed` to screen them always"
-            }
-            Self::FilterHoldsKeys => {
+                 method in `must_exist_for`",
+            ),
+            Self::OneKeyPerCall => f.write_str(
+                "the confirm query is called once for each missing key, which saves storage nothing; \
+                 if the store has no batch lookup, use the drop-in (`by_url`) in its place, and if it \
+                 has, a lower `confirms_per_second` gathers more keys in each call",
+            ),
+            Self::FilterHoldsKeys => f.write_str(
                 "the filter holds the missing keys, as it does those of deleted or hidden records; \
-                 rebuild it more often, leave out of its source the records that no caller may see, or lower `false_positive_rate`"
-            }
-            Self::EntriesSplit { headers } if headers.is_empty() => {
+                 rebuild it more often, leave out of its source the records that no caller may see, \
+                 or lower `false_positive_rate`",
+            ),
+            Self::EntriesSplit { headers } if headers.is_empty() => f.write_str(
                 "requests for one key differ in their query, message or peer, so they share no entry; \
-                 if \"not found\" depends on none of these, call `same_for_all_callers`"
-            }
-            Self::EntriesSplit { headers } => {
-                return write!(
-                    f,
-                    "requests for one key differ in {headers}, so they share no entry; pass each header \
-                     to `ignore_header`, unless it identifies the caller or \"not found\" depends on it"
-                );
-            }
+                 if \"not found\" depends on none of these, call `same_for_all_callers`",
+            ),
+            Self::EntriesSplit { headers } => write!(
+                f,
+                "requests for one key differ in {headers}, so they share no entry; pass each header \
+                 to `ignore_header`, unless it identifies the caller or \"not found\" depends on it"
+            ),
             Self::CallerUnknown { extensions } if extensions.is_empty() => {
-                passed(PassReason::CallerUnknown)
+                f.write_str(passed(PassReason::CallerUnknown))
             }
-            Self::CallerUnknown { extensions } => {
-                return write!(
-                    f,
-                    "requests carry {extensions}, which may identify the caller, so they share no entry; \
-                     pass each type to `vary_by_extension` if it does, and if not to `ignore_extension`, or \
-                     its name to `ignore_extension_named`"
-                );
-            }
-            Self::NotStored { reason } => not_stored(reason),
-            Self::Flushed => {
+            Self::CallerUnknown { extensions } => write!(
+                f,
+                "requests carry {extensions}, which may identify the caller, so they share no entry; \
+                 pass each type to `vary_by_extension` if it does, and if not to `ignore_extension`, \
+                 or its name to `ignore_extension_named`"
+            ),
+            Self::NotStored { reason } => f.write_str(not_stored(reason)),
+            Self::Flushed => f.write_str(
                 "writes keep emptying the negative cache; list the POST routes that only read with \
-                 `read_only_post`, or use `narrow_writes` or a typed key"
-            }
-            Self::EntriesEnd => {
-                "missing keys repeat, but their entries have ended by then; look for a short `max-age` \
-                 on the answers, or raise `negative_max_bytes`"
-            }
-        })
+                 `read_only_post`, or use `narrow_writes` or a typed key",
+            ),
+        }
     }
 }
 
 fn passed(reason: PassReason) -> &'static str {
     match reason {
         PassReason::KeyUnreadable => {
-            "the lookup cannot read a key from the requests; check the parameter's name, the key's type \
-             and that an axum app has the feature `axum`, or have the handler refuse such \
-             requests before it asks storage"
+            "no key can be read from many requests, so they go round the filter and the confirm \
+             query; if they are valid, check the parameter's name, the key's type and that an axum \
+             app has the feature `axum`"
         }
         PassReason::KeyTooLong => {
             "the keys are longer than `MAX_KEY_BYTES`; have the handler refuse them before it asks storage"
@@ -188,10 +190,12 @@ fn passed(reason: PassReason) -> &'static str {
         PassReason::FeedBehind => {
             "the change feed cannot be read in time; see the feed's error in the report"
         }
-        PassReason::Off => "the mode is `off`, which rejects nothing; set `Mode::Enforce`",
+        PassReason::Off => {
+            "the mode is `off`, in which the guards answer nothing; set `Mode::Enforce`"
+        }
         PassReason::NotLoaded => {
-            "the filter's first scan has not ended; see the filter's health in the report, and give it a snapshot or a \
-             confirm query to cover a start"
+            "the filter's first scan has not ended; the filter's health in the report says why, \
+             and a snapshot or a confirm query covers a start"
         }
         PassReason::StoodDown => {
             "the filter may lack a key that exists, so it is not in use until it is rebuilt; announce \
@@ -205,12 +209,13 @@ fn passed(reason: PassReason) -> &'static str {
              the report, and the log"
         }
         PassReason::ConfirmUntrusted => {
-            "the confirm query left out a key that exists, or has returned none, so nothing is rejected; \
-             make it read the primary, and see every row that the handler can"
+            "the confirm query left out a key that the handler found, or has yet to return any key, \
+             so rejections are paused; either may be wrong: the query may not see every row, or the \
+             handler may change the key, or read a deleted row from a cache or a replica"
         }
         PassReason::StorageSlow => {
-            "requests time out while they wait for the confirm query or for an equal request; see that \
-             storage is healthy and that the query uses an index"
+            "requests time out while they wait for the confirm query or for an equal request, and \
+             go on to the handler"
         }
         PassReason::Undisclosed => {
             "the lookup may not tell these callers that a key is missing; call `existence_is_public` or \

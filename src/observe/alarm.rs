@@ -1,16 +1,25 @@
+//! The rules for the state of the alarm.
+
 use super::counts::Counts;
-use crate::counters::share;
+use super::recent::ALARM_TICKS;
+use super::span::Span;
+use crate::counters::{Event, share};
 use crate::error::ConfigError;
 use crate::outcome::AlarmState;
 
-/// The share of a level at which what it raised is cleared, so that the alarm does not flap.
+/// A state ends at this share of the level at which it began, so that the alarm does not flap.
 const CLEARS_AT: f64 = 0.75;
+/// The share of misses that the guards must answer for a flood to count as absorbed.
+const ABSORBING: f64 = 0.5;
+/// The share of requests that must fail for the state `Failing`, and the requests needed to judge it.
+const FAILING: f64 = 0.75;
+pub(super) const REQUESTS_TO_JUDGE_FAILURE: u64 = 10;
 
-/// When a keyspace warns that too many lookups reach storage and find nothing.
+/// When a keyspace warns that a flood of misses reaches storage.
 ///
-/// Once a second, the keyspace compares its [`empty_hit_ratio`](Counts::empty_hit_ratio) in the
-/// [sliding window](crate::KeyspaceBuilder::window) with a threshold. When the alarm is raised, it logs
-/// one warning with advice. So it does while the window holds a request that the miss limit refused.
+/// Once a second, the keyspace looks at the last 3 seconds. It raises the alarm if at least 75 misses
+/// reached storage in them, and those were at least a fifth of all lookups. It logs each change of
+/// [state](AlarmState) once, with advice.
 ///
 /// ```
 /// # use tower_miss_guard::{Alarm, AlarmState, BoxError, Keyspace};
@@ -35,53 +44,86 @@ impl Default for Alarm {
 }
 
 impl Alarm {
-    /// Raised when the empty-hit ratio reaches `threshold`.
+    /// Raised when the share of lookups that reach storage and find nothing reaches `threshold`.
     pub fn at(threshold: f64) -> Self {
-        Self { threshold, clear_below: threshold * CLEARS_AT, min_lookups: 100 }
+        Self { threshold, clear_below: threshold * CLEARS_AT, min_lookups: 75 }
     }
 
-    /// A raised alarm stays raised until the ratio is below this. The default is three quarters of
+    /// A raised alarm stays raised until that share is below this. The default is three quarters of
     /// the threshold.
     pub fn clear_below(self, clear_below: f64) -> Self {
         Self { clear_below, ..self }
     }
 
-    /// The lookups that the window must hold to raise the alarm; half as many keep it raised. The
-    /// default is 100.
+    /// The lookups of missing keys that 3 seconds must hold to count as a flood. Three quarters as many
+    /// keep the alarm raised. The default is 75, which is 25 a second.
     pub fn min_lookups(self, min_lookups: u64) -> Self {
         Self { min_lookups, ..self }
     }
 
     pub(crate) fn check(&self) -> Result<(), ConfigError> {
-        let valid = self.threshold > 0.0 && self.threshold <= 1.0;
-        ConfigError::unless(valid, "alarm", "the threshold must be above 0 and at most 1")?;
-        let valid = self.clear_below > 0.0 && self.clear_below <= self.threshold;
-        ConfigError::unless(
-            valid,
-            "alarm",
-            "`clear_below` must be above 0 and at most the threshold",
-        )
+        let is_valid: bool = self.threshold > 0.0 && self.threshold <= 1.0;
+        ConfigError::unless(is_valid, "alarm", "the threshold must be above 0 and at most 1")?;
+        let is_valid: bool = self.clear_below > 0.0 && self.clear_below <= self.threshold;
+        let problem: &str = "`clear_below` must be above 0 and at most the threshold";
+        ConfigError::unless(is_valid, "alarm", problem)
     }
 
-    pub(crate) fn next_state(&self, before: AlarmState, window: &Counts) -> AlarmState {
-        let over = |ratio: f64, raised: bool| {
-            if raised {
-                ratio >= self.clear_below && window.lookups() >= self.min_lookups / 2
-            } else {
-                ratio >= self.threshold && window.lookups() >= self.min_lookups
-            }
-        };
-        let mostly_absorbed = if before == AlarmState::Absorbing { 0.5 * CLEARS_AT } else { 0.5 };
-        if over(window.empty_hit_ratio, before == AlarmState::StorageHit) {
+    /// `latest` is the last 3 seconds. `for_failures` goes further back if those hold too few requests.
+    pub(super) fn next_state(
+        &self,
+        before: AlarmState,
+        latest: &Span,
+        for_failures: &Span,
+    ) -> AlarmState {
+        if is_failing(for_failures, before == AlarmState::Failing) {
+            AlarmState::Failing
+        } else if self.is_storage_hit(latest, before == AlarmState::StorageHit) {
             AlarmState::StorageHit
-        } else if window.refused > 0 {
+        } else if is_limiting(latest, before == AlarmState::Limiting) {
             AlarmState::Limiting
-        } else if window.absorbed_share >= mostly_absorbed
-            && over(share(window.missing(), window.lookups()), before != AlarmState::Quiet)
-        {
+        } else if self.is_absorbing(latest, before == AlarmState::Absorbing) {
             AlarmState::Absorbing
         } else {
             AlarmState::Quiet
         }
     }
+
+    fn is_storage_hit(&self, span: &Span, is_raised: bool) -> bool {
+        let mut misses: u64 = span.counts().empty_hits + span.declined();
+        if span.queues_for_single_keys() {
+            misses += span.totals.events(Event::ConfirmQuery);
+        }
+        self.is_flood(misses, span, is_raised)
+    }
+
+    fn is_absorbing(&self, span: &Span, is_raised: bool) -> bool {
+        let counts: Counts = span.counts();
+        share(counts.answered_by_guards(), counts.missing()) >= level(ABSORBING, is_raised)
+            && self.is_flood(counts.missing(), span, is_raised)
+    }
+
+    fn is_flood(&self, misses: u64, span: &Span, is_raised: bool) -> bool {
+        // Ticks come late on a stalled runtime, and a trickle must not add up to a flood meanwhile.
+        let stretch: f64 = (span.seconds.floor() / ALARM_TICKS as f64).max(1.0);
+        let min_misses: f64 = level(self.min_lookups as f64, is_raised) * stretch;
+        let min_share: f64 = if is_raised { self.clear_below } else { self.threshold };
+        let lookups: u64 = span.counts().lookups() + span.declined();
+        misses as f64 >= min_misses && share(misses, lookups) >= min_share
+    }
+}
+
+fn level(to_raise: f64, is_raised: bool) -> f64 {
+    if is_raised { to_raise * CLEARS_AT } else { to_raise }
+}
+
+fn is_failing(span: &Span, is_raised: bool) -> bool {
+    span.passed_on() >= REQUESTS_TO_JUDGE_FAILURE
+        && span.failed_share() >= level(FAILING, is_raised)
+}
+
+/// A queue that is gone by the next tick is no news.
+fn is_limiting(span: &Span, is_raised: bool) -> bool {
+    let min_ticks: u64 = if is_raised { 1 } else { 2 };
+    span.counts().refused > 0 || span.ticks_with_queue >= min_ticks
 }

@@ -1,5 +1,10 @@
-use crate::counters::{Counter, Totals, share};
+//! The counts and rates in the report.
+
+use crate::counters::{Counter, Event, Totals, share};
 use crate::outcome::Outcome;
+
+/// With fewer keys in a call than this, on average, the confirm query saves storage nothing.
+const MIN_BATCH: f64 = 1.25;
 
 /// Finished calls by [`Outcome`], and the rates that follow from them.
 ///
@@ -37,14 +42,15 @@ pub struct Counts {
     pub cache_hit_rate: f64,
     /// The share of lookups that reached storage and found nothing.
     pub empty_hit_ratio: f64,
-    /// The share of lookups for missing keys that were kept off storage.
+    /// The share of lookups for missing keys that were kept off storage. A miss that had a call of the
+    /// confirm query to itself was not.
     pub absorbed_share: f64,
 }
 
 impl Counts {
     pub(crate) fn new(totals: &Totals) -> Self {
-        let count = |outcome| totals.get(Counter::Outcome(outcome));
-        let counts = Self {
+        let count = |outcome: Outcome| totals.get(Counter::Outcome(outcome));
+        let counts: Self = Self {
             calls: Outcome::ALL.iter().copied().map(count).sum(),
             rejected: count(Outcome::Rejected),
             negative_hits: count(Outcome::NegativeHit),
@@ -58,23 +64,39 @@ impl Counts {
             other: count(Outcome::Other),
             ..Self::default()
         };
-        let found = counts.cache_hits + counts.storage_hits;
+        let absorbed: u64 =
+            counts.answered_by_guards().saturating_sub(counts.single_key_calls(totals));
         Self {
-            hit_rate: share(found, counts.lookups()),
-            cache_hit_rate: share(counts.cache_hits, found + counts.empty_hits),
+            hit_rate: share(counts.found(), counts.lookups()),
+            cache_hit_rate: share(counts.cache_hits, counts.found() + counts.empty_hits),
             empty_hit_ratio: share(counts.empty_hits, counts.lookups()),
-            absorbed_share: share(counts.missing() - counts.empty_hits, counts.missing()),
+            absorbed_share: share(absorbed, counts.missing()),
             ..counts
         }
     }
 
     /// Lookups of keys that were missing, whoever answered.
     pub fn missing(&self) -> u64 {
-        self.rejected + self.negative_hits + self.coalesced + self.empty_hits
+        self.answered_by_guards() + self.empty_hits
     }
 
     /// Calls that ended with the record found or missing.
     pub fn lookups(&self) -> u64 {
-        self.missing() + self.cache_hits + self.storage_hits
+        self.missing() + self.found()
+    }
+
+    pub(super) fn found(&self) -> u64 {
+        self.cache_hits + self.storage_hits
+    }
+
+    pub(super) fn answered_by_guards(&self) -> u64 {
+        self.rejected + self.negative_hits + self.coalesced
+    }
+
+    /// The calls of the confirm query, if it is called about once for each key and each miss. Otherwise 0.
+    pub(super) fn single_key_calls(&self, totals: &Totals) -> u64 {
+        let calls: u64 = totals.events(Event::ConfirmQuery);
+        let served: u64 = totals.events(Event::ConfirmKey).max(self.answered_by_guards());
+        if share(served, calls) < MIN_BATCH { calls } else { 0 }
     }
 }

@@ -1,153 +1,228 @@
-//! Works out the leading reason why missing keys reach storage.
+//! Chooses the advice. A cause is named only if the counts show it, and otherwise the advice says what
+//! was seen.
 
 use super::advice::Advice;
 use super::counts::Counts;
 use super::names::Names;
-use crate::counters::{Counter, Event, Totals, share};
-use crate::outcome::{Mode, NotStored, PassReason};
+use super::span::Span;
+use super::tally::Tally;
+use crate::counters::{Counter, Event, share};
+use crate::outcome::{AlarmState, Mode, NotStored, PassReason};
 
+/// With fewer misses than this, shares of them are mostly chance.
 const MIN_MISSES: u64 = 50;
-const ENOUGH_ABSORBED: f64 = 0.9;
-const MIN_FAILURES: u64 = 10;
-const NOTABLE_FAILURES: f64 = 0.01;
+/// The same for failures, and for requests with no readable key.
+const MIN_FAULTS: u64 = 10;
+const NOTABLE_FAILURES: f64 = 0.05;
+const NEARLY_ALL: f64 = 0.9;
 
-/// What a keyspace has to keep missing keys off storage with.
+/// What a keyspace has to keep misses off storage with, and the state that it is in now.
 #[derive(Clone, Copy)]
 pub(crate) struct Guards {
-    pub(crate) has_filter: bool,
+    /// The filter, if there is one, and whether it is in use.
+    pub(crate) filter: Option<Result<(), PassReason>>,
     /// The confirm query, if there is one, and whether it is in use.
     pub(crate) confirm: Option<Result<(), PassReason>>,
+    pub(crate) has_limit_queue: bool,
     pub(crate) is_filter_mounted: bool,
     pub(crate) is_cache_mounted: bool,
     pub(crate) mode: Mode,
 }
 
-pub(super) struct Symptoms<'a> {
+impl Guards {
+    fn can_reject(&self) -> bool {
+        self.filter.is_some() || self.confirm.is_some()
+    }
+
+    fn is_mounted(&self) -> bool {
+        self.is_filter_mounted || self.is_cache_mounted
+    }
+}
+
+/// All that is known of the recent seconds.
+pub(super) struct Evidence<'a> {
     pub(super) guards: Guards,
-    pub(super) window: &'a Totals,
-    pub(super) is_alarm_raised: bool,
-    /// The recent lookups of missing keys, and the share that a negative cache could answer.
-    pub(super) misses: u64,
-    pub(super) repeat_share: f64,
-    /// `None` unless entries are split.
+    pub(super) alarm: AlarmState,
+    pub(super) span: &'a Span,
+    pub(super) counts: Counts,
+    pub(super) tally: &'a Tally,
+    /// `None` unless requests for one key keep asking for different entries of the negative cache.
     pub(super) split_by: Option<Names>,
     pub(super) unknown_extensions: Names,
 }
 
-impl Symptoms<'_> {
+impl Evidence<'_> {
     pub(super) fn advice(&self) -> Advice {
-        let Guards { has_filter, confirm, is_filter_mounted, is_cache_mounted, .. } = self.guards;
-        let (counts, is_guarded) =
-            (Counts::new(self.window), is_filter_mounted || is_cache_mounted);
-        if let Some(advice) = self.trouble(&counts) {
+        if let Some(advice) = self.trouble() {
             return advice;
         }
-        let is_absorbed = counts.empty_hits == 0 || counts.absorbed_share >= ENOUGH_ABSORBED;
-        let has_few_misses = self.misses.max(counts.missing()) < MIN_MISSES;
-        if !self.is_alarm_raised && (has_few_misses || is_guarded && is_absorbed) {
-            return self.all_clear(&counts, has_few_misses);
-        }
-        if (has_filter || confirm.is_some()) && !is_filter_mounted {
-            return Advice::MountGuard;
-        }
-        if let Some(advice) = self.why_not_rejected(counts.empty_hits) {
+        if let Some(advice) = self.no_flood_at_storage() {
             return advice;
         }
-        if is_guarded && self.window.events(Event::WriteMissed) * 2 > counts.empty_hits {
-            return Advice::WritesMiss;
-        }
-        if confirm.is_some() && self.window.events(Event::Checked) * 2 > counts.empty_hits {
-            return Advice::MissesAreChecks;
-        }
-        // No negative cache can answer the first lookup of a key.
-        let reached_storage = 1.0 - counts.absorbed_share;
-        if confirm.is_some() || 1.0 - self.repeat_share > reached_storage / 2.0 {
-            match (has_filter, confirm) {
-                (true, _) => Advice::FilterHoldsKeys,
-                (false, Some(_)) => Advice::FilterBeforeConfirm,
-                (false, None) => Advice::Filter { negative_cache_absorbs: self.repeat_share },
-            }
-        } else if is_cache_mounted {
-            self.why_not_replayed(counts.empty_hits)
-        } else {
-            Advice::NegativeCache { absorbs: self.repeat_share }
-        }
-    }
-
-    /// What must be said however few empty hits there are.
-    fn trouble(&self, counts: &Counts) -> Option<Advice> {
-        match self.guards.confirm {
-            Some(Err(reason)) if self.guards.mode != Mode::Off => Some(Advice::Passed { reason }),
-            _ if counts.refused > 0 => Some(Advice::Limiting { refused: counts.refused }),
-            _ => None,
-        }
-    }
-
-    /// Empty hits are few, but that may be because lookups do not end.
-    fn all_clear(&self, counts: &Counts, has_few_misses: bool) -> Advice {
-        let failed = share(counts.errors + counts.cancelled, counts.calls);
-        let reason = PassReason::StorageSlow;
-        let timed_out = [Counter::FilterPassed(reason), Counter::CachePassed(reason)];
-        if timed_out.into_iter().any(|counter| self.window.get(counter) > 0) {
-            Advice::Passed { reason }
-        } else if counts.errors + counts.cancelled >= MIN_FAILURES && failed >= NOTABLE_FAILURES {
-            Advice::RequestsFail { share: failed }
-        } else if has_few_misses {
-            Advice::TooFewMisses
-        } else {
-            Advice::NothingNeeded
-        }
-    }
-
-    fn why_not_rejected(&self, empty_hits: u64) -> Option<Advice> {
-        let Guards { has_filter, confirm, mode, .. } = self.guards;
-        let can_reject = has_filter || confirm.is_some();
-        if can_reject && mode != Mode::Enforce {
-            return Some(Advice::Enforce { mode });
-        }
-        let passed = |reason| {
-            let by_cache = match reason {
-                // These stop the negative cache alone.
-                PassReason::CallerUnknown | PassReason::HeldOff | PassReason::StorageSlow => 0,
-                _ => self.window.get(Counter::CachePassed(reason)),
-            };
-            (
-                by_cache.max(self.window.get(Counter::FilterPassed(reason))),
-                Advice::Passed { reason },
-            )
+        let seen: Advice = Advice::Unexplained {
+            empty_hits: self.counts.empty_hits,
+            declined: self.span.declined(),
         };
-        leading(PassReason::ALL.iter().copied().map(passed), empty_hits)
+        self.cause().unwrap_or(seen)
     }
 
-    fn why_not_replayed(&self, empty_hits: u64) -> Advice {
-        let passed = PassReason::ALL.iter().map(|&reason| {
-            let advice = match reason {
-                PassReason::CallerUnknown => {
-                    Advice::CallerUnknown { extensions: self.unknown_extensions }
-                }
-                _ => Advice::Passed { reason },
-            };
-            (self.window.get(Counter::CachePassed(reason)), advice)
-        });
-        let flushed = (self.window.events(Event::FlushedByWrite) > 0).then_some(Advice::Flushed);
-        let not_stored = NotStored::ALL.iter().map(|&reason| {
-            let advice = flushed.filter(|_| reason == NotStored::Invalidated);
-            (
-                self.window.get(Counter::NotStored(reason)),
-                advice.unwrap_or(Advice::NotStored { reason }),
-            )
-        });
-        // Only missing keys count as not stored, so that is the better evidence.
-        leading(not_stored, empty_hits)
-            .or_else(|| leading(passed, empty_hits))
-            .or(self.split_by.map(|headers| Advice::EntriesSplit { headers }))
-            .or(flushed)
-            .unwrap_or(Advice::EntriesEnd)
+    fn events(&self, event: Event) -> u64 {
+        self.span.totals.events(event)
     }
-}
 
-/// The most frequent cause, if it can account for half of the empty hits.
-fn leading(causes: impl Iterator<Item = (u64, Advice)>, empty_hits: u64) -> Option<Advice> {
-    let (count, advice) = causes.max_by_key(|&(count, _)| count)?;
-    (count > 0 && count >= empty_hits / 2).then_some(advice)
+    /// The checks of a confirm query reach storage on purpose, and there are at most ten a second.
+    fn unplanned_empty_hits(&self) -> u64 {
+        let checks: u64 =
+            if self.guards.confirm.is_some() { self.events(Event::Checked) } else { 0 };
+        self.counts.empty_hits.saturating_sub(checks)
+    }
+
+    /// Whether a cause that was counted this often can account for half of the misses at storage.
+    fn accounts_for_misses(&self, count: u64) -> bool {
+        count > 0 && count * 2 >= self.unplanned_empty_hits()
+    }
+
+    /// A request that passes both guards is counted by each.
+    fn passed(&self, reason: PassReason) -> u64 {
+        let by_filter: u64 = self.span.totals.get(Counter::FilterPassed(reason));
+        by_filter.max(self.span.totals.get(Counter::CachePassed(reason)))
+    }
+
+    /// What must be said however few misses reach storage.
+    fn trouble(&self) -> Option<Advice> {
+        if self.alarm == AlarmState::Failing {
+            return Some(Advice::RequestsFail { share: self.span.failed_share() });
+        }
+        if let Some(Err(reason)) = self.guards.confirm
+            && self.guards.mode != Mode::Off
+        {
+            return Some(Advice::Passed { reason });
+        }
+        let unreadable: u64 = self.passed(PassReason::KeyUnreadable);
+        if unreadable >= MIN_FAULTS && unreadable * 2 > self.counts.calls {
+            return Some(Advice::Passed { reason: PassReason::KeyUnreadable });
+        }
+        if self.alarm == AlarmState::Quiet {
+            return None;
+        }
+        if self.counts.single_key_calls(&self.span.totals) >= MIN_MISSES {
+            return Some(Advice::OneKeyPerCall);
+        }
+        let refused: u64 = self.counts.refused;
+        if self.alarm != AlarmState::Limiting && refused == 0 && self.span.ticks_with_queue < 2 {
+            return None;
+        }
+        if self.tally.top_caller().is_some_and(|top| top.looks_like_proxy) {
+            return Some(Advice::CallerLooksLikeProxy);
+        }
+        Some(Advice::Limiting { refused })
+    }
+
+    /// `None` if enough misses reach storage to look for the cause.
+    fn no_flood_at_storage(&self) -> Option<Advice> {
+        if self.alarm == AlarmState::StorageHit {
+            return None;
+        }
+        let answered: u64 = self.counts.answered_by_guards();
+        let misses: u64 = answered + self.unplanned_empty_hits() + self.span.declined();
+        if misses >= MIN_MISSES && share(answered, misses) < NEARLY_ALL {
+            return None;
+        }
+        // Few misses may only mean that requests do not get as far as an answer.
+        let failed: u64 = self.span.failed();
+        let is_notable: bool = failed >= MIN_FAULTS && self.span.failed_share() >= NOTABLE_FAILURES;
+        if is_notable || (self.counts.errors > 0 && failed == self.span.passed_on()) {
+            return Some(Advice::RequestsFail { share: self.span.failed_share() });
+        }
+        if self.passed(PassReason::StorageSlow) > 0 {
+            return Some(Advice::Passed { reason: PassReason::StorageSlow });
+        }
+        Some(if misses < MIN_MISSES { Advice::TooFewMisses } else { Advice::NothingNeeded })
+    }
+
+    fn cause(&self) -> Option<Advice> {
+        let guards: Guards = self.guards;
+        // The guards never see a declined request as a miss, so their counts say nothing of it.
+        if self.span.declined() > self.unplanned_empty_hits() {
+            return None;
+        }
+        if guards.can_reject() && !guards.is_filter_mounted {
+            return Some(Advice::MountGuard);
+        }
+        if guards.is_mounted() && guards.mode != Mode::Enforce {
+            return Some(Advice::Enforce { mode: guards.mode });
+        }
+        if let Some(reason) = self.leading_pass_reason() {
+            return Some(Advice::Passed { reason });
+        }
+        if guards.is_mounted() && self.accounts_for_misses(self.events(Event::WriteMissed)) {
+            return Some(Advice::WritesMiss);
+        }
+
+        // No negative cache can answer the first lookup of a key.
+        let repeat_share: f64 = self.tally.repeat_share();
+        let reached_storage: f64 = share(self.counts.empty_hits, self.counts.missing());
+        let keys_are_new: bool = 1.0 - repeat_share > reached_storage / 2.0;
+        if guards.confirm.is_some() || (guards.filter.is_some() && keys_are_new) {
+            let is_held: bool = self.accounts_for_misses(self.events(Event::FalsePositive));
+            is_held.then_some(Advice::FilterHoldsKeys)
+        } else if !self.accounts_for_misses(self.tally.lookups()) {
+            // Their keys were not read, so nobody knows whether they repeat.
+            None
+        } else if keys_are_new {
+            Some(Advice::Filter { negative_cache_absorbs: repeat_share })
+        } else if guards.is_cache_mounted {
+            self.why_not_replayed()
+        } else {
+            Some(Advice::NegativeCache { absorbs: repeat_share })
+        }
+    }
+
+    /// The most frequent reason why the filter or the confirm query had no say.
+    fn leading_pass_reason(&self) -> Option<PassReason> {
+        let count = |reason: PassReason| match reason {
+            // A filter that is back in use needs no remedy.
+            PassReason::NotLoaded | PassReason::StoodDown | PassReason::TooOld
+                if self.guards.filter != Some(Err(reason)) =>
+            {
+                0
+            }
+            // For the negative cache, these matter only if keys repeat.
+            PassReason::CallerUnknown | PassReason::HeldOff | PassReason::StorageSlow => {
+                self.span.totals.get(Counter::FilterPassed(reason))
+            }
+            _ => self.passed(reason),
+        };
+        self.leading(PassReason::ALL, count)
+    }
+
+    fn why_not_replayed(&self) -> Option<Advice> {
+        let count = |counter: Counter| self.span.totals.get(counter);
+        let flushes: u64 = self.events(Event::FlushedByWrite);
+        // Only misses are counted as not stored, so that is the best evidence.
+        match self.leading(NotStored::ALL, |reason| count(Counter::NotStored(reason))) {
+            Some(NotStored::Invalidated) if flushes > 0 => return Some(Advice::Flushed),
+            Some(reason) => return Some(Advice::NotStored { reason }),
+            None => {}
+        }
+        match self.leading(PassReason::ALL, |reason| count(Counter::CachePassed(reason))) {
+            Some(PassReason::CallerUnknown) => {
+                return Some(Advice::CallerUnknown { extensions: self.unknown_extensions });
+            }
+            Some(reason) => return Some(Advice::Passed { reason }),
+            None => {}
+        }
+        if let Some(headers) = self.split_by {
+            return Some(Advice::EntriesSplit { headers });
+        }
+        // Each flush lets each key reach storage once more.
+        let let_through: u64 = flushes.saturating_mul(self.tally.distinct_keys());
+        self.accounts_for_misses(let_through).then_some(Advice::Flushed)
+    }
+
+    /// The most frequent of these reasons, if it can account for the misses at storage.
+    fn leading<R: Copy>(&self, reasons: &[R], count: impl Fn(R) -> u64) -> Option<R> {
+        let reason: R = reasons.iter().copied().max_by_key(|&reason| count(reason))?;
+        self.accounts_for_misses(count(reason)).then_some(reason)
+    }
 }

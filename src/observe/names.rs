@@ -5,7 +5,7 @@ use std::fmt;
 const CAPACITY: usize = u8::MAX as usize;
 const LONGEST: usize = 120;
 
-/// The names that an [`Advice`](super::advice::Advice) blames. Each is cut to 120 bytes, and those
+/// The names that an [`Advice`](super::advice::Advice) gives. Each is cut to 120 bytes, and those
 /// that do not fit in 255 bytes are left out. `Display` lists them.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Names {
@@ -21,12 +21,15 @@ impl Names {
         &name[..name.floor_char_boundary(LONGEST)]
     }
 
+    /// Leaves the name out if it does not fit.
     pub(crate) fn push(&mut self, name: &str) {
-        let (start, name) = (usize::from(self.len), Self::cut(name));
-        if let Some([room @ .., end]) = self.text.get_mut(start..=start + name.len()) {
-            room.copy_from_slice(name.as_bytes());
-            *end = b'\n';
-            self.len += name.len() as u8 + 1;
+        let name: &[u8] = Self::cut(name).as_bytes();
+        let start: usize = self.len.into();
+        let end: usize = start + name.len();
+        if end < CAPACITY {
+            self.text[start..end].copy_from_slice(name);
+            self.text[end] = b'\n';
+            self.len = end as u8 + 1;
         }
     }
 
@@ -49,9 +52,11 @@ impl fmt::Debug for Names {
 
 impl fmt::Display for Names {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.iter()
-            .enumerate()
-            .try_for_each(|(nth, name)| write!(f, "{}`{name}`", if nth == 0 { "" } else { ", " }))
+        for (nth, name) in self.iter().enumerate() {
+            let separator: &str = if nth == 0 { "" } else { ", " };
+            write!(f, "{separator}`{name}`")?;
+        }
+        Ok(())
     }
 }
 

@@ -1,4 +1,6 @@
-//! Compares the requests that missed the cache for one key, to find what keeps their entries apart.
+//! Finds out why requests for one missing key do not share an entry of the negative cache.
+//!
+//! A *split* is a request that asks for a new entry, although its key has had others lately.
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::hash::{BuildHasher, RandomState};
@@ -25,7 +27,7 @@ pub(super) struct Splits {
     hasher: RandomState,
     keys: HashMap<u64, Earlier>,
     compared: u32,
-    /// The comparisons in which a request asked for a new entry, rather than one that had ended.
+    /// The comparisons that found a split, and not an entry that had merely ended.
     splits: u32,
     /// How many of those each header had changed in.
     changed: BTreeMap<String, u32>,
@@ -38,47 +40,74 @@ impl Splits {
         slot: u64,
         headers: impl FnOnce(&mut dyn FnMut(&str, &[u8])),
     ) {
-        if self.keys.len() >= MAX_KEYS && !self.keys.contains_key(&key) {
-            // A key must stay long enough to be asked for again, however many others there are.
-            if fastrand::u8(..64) != 0 {
-                return;
-            }
-            let evicted = self.keys.keys().nth(fastrand::usize(..MAX_KEYS)).copied();
-            self.keys.retain(|&key, _| Some(key) != evicted);
+        if !self.make_room_for(key) {
+            return;
         }
-        let earlier = self.keys.entry(key).or_default();
-        let (is_compared, is_new) = (!earlier.slots.is_empty(), !earlier.slots.contains(&slot));
-        let mut hashed = Vec::new();
+        let earlier: &mut Earlier = self.keys.entry(key).or_default();
+        let is_repeat: bool = !earlier.slots.is_empty();
+        let is_new_slot: bool = !earlier.slots.contains(&slot);
+        let is_split: bool = is_repeat && is_new_slot;
+
+        let mut hashed: Vec<u64> = Vec::new();
         headers(&mut |name, value| {
             if hashed.len() == MAX_HEADERS || name.len() > MAX_NAME {
                 return;
             }
-            let header = self.hasher.hash_one((name, value));
+            let header: u64 = self.hasher.hash_one((name, value));
             hashed.push(header);
-            let has_room = self.changed.len() < MAX_HEADERS || self.changed.contains_key(name);
-            if is_compared && is_new && has_room && !earlier.headers.contains(&header) {
+            let has_room: bool =
+                self.changed.len() < MAX_HEADERS || self.changed.contains_key(name);
+            if is_split && has_room && !earlier.headers.contains(&header) {
                 *self.changed.entry(name.into()).or_default() += 1;
             }
         });
         earlier.headers = hashed;
-        if is_new {
+        if is_new_slot {
             earlier.slots.truncate(MAX_SLOTS - 1);
             earlier.slots.push_front(slot);
         }
-        self.compared += u32::from(is_compared);
-        self.splits += u32::from(is_compared && is_new);
+
+        self.compared += u32::from(is_repeat);
+        self.splits += u32::from(is_split);
         if self.compared >= HALF_LIFE {
-            (self.compared, self.splits) = (self.compared / 2, self.splits / 2);
-            self.changed.values_mut().for_each(|count| *count /= 2);
-            self.changed.retain(|_, count| *count > 0);
+            self.halve_counts();
         }
+    }
+
+    /// A full table takes only one new key in 64, so that a key stays until it is asked for again.
+    fn make_room_for(&mut self, key: u64) -> bool {
+        if self.keys.len() < MAX_KEYS || self.keys.contains_key(&key) {
+            return true;
+        }
+        if fastrand::u8(..64) != 0 {
+            return false;
+        }
+        if let Some(&evicted) = self.keys.keys().nth(fastrand::usize(..MAX_KEYS)) {
+            self.keys.remove(&evicted);
+        }
+        true
+    }
+
+    fn halve_counts(&mut self) {
+        self.compared /= 2;
+        self.splits /= 2;
+        self.changed.retain(|_, count| {
+            *count /= 2;
+            *count > 0
+        });
     }
 
     /// If most repeated misses were splits: the headers that changed in a third of them or more.
     pub(super) fn headers(&self) -> Option<Names> {
-        let mut names = Names::NONE;
-        let blamed = self.changed.iter().filter(|&(_, count)| count * 3 >= self.splits);
-        blamed.for_each(|(name, _)| names.push(name));
-        (self.splits * 2 > self.compared).then_some(names)
+        if self.splits * 2 <= self.compared {
+            return None;
+        }
+        let mut names: Names = Names::NONE;
+        for (name, count) in &self.changed {
+            if count * 3 >= self.splits {
+                names.push(name);
+            }
+        }
+        Some(names)
     }
 }

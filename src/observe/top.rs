@@ -1,14 +1,13 @@
 //! The most frequent of many values, in fixed memory.
 
-use std::fmt::Display;
 use std::hash::Hash;
 
 use datasketches::frequencies::{ErrorType, FrequentItemsSketch};
 
 const SAMPLE: usize = 256;
-const SHOWN: usize = 10;
+const LISTED: usize = 10;
 
-/// An even sample of the values that it was offered. It never reallocates.
+/// An even sample of the values that it was offered, by reservoir sampling. It never reallocates.
 pub(super) struct Sample<T> {
     offered: u64,
     kept: Vec<T>,
@@ -45,13 +44,18 @@ impl<T: Eq + Hash> Default for Top<T> {
     }
 }
 
-impl<T: Copy + Ord + Hash + Display> Top<T> {
-    pub(super) fn absorb<S>(&mut self, sample: &Sample<S>, value: impl Fn(&S) -> Option<T>) {
-        let mut values: Vec<_> = sample.kept.iter().filter_map(value).collect();
+impl<T: Copy + Ord + Hash> Top<T> {
+    pub(super) fn add(&mut self, value: T) {
+        self.0.update_with_weight(value, 1);
+    }
+
+    /// Adds each value of the sample, scaled up to all that the sample was offered.
+    pub(super) fn add_sample<S>(&mut self, sample: &Sample<S>, value: impl Fn(&S) -> Option<T>) {
+        let mut values: Vec<T> = sample.kept.iter().filter_map(value).collect();
         values.sort_unstable();
         for same in values.chunk_by(PartialEq::eq) {
             // A value that is in a sample once may have been offered just that once.
-            let scaled = same.len() as u64 * sample.offered / sample.kept.len() as u64;
+            let scaled: u64 = same.len() as u64 * sample.offered / sample.kept.len() as u64;
             self.0.update_with_weight(same[0], if same.len() == 1 { 1 } else { scaled });
         }
     }
@@ -60,10 +64,13 @@ impl<T: Copy + Ord + Hash + Display> Top<T> {
         self.0.merge(&other.0);
     }
 
-    /// As text, with a low estimate of each one's count, most first.
-    pub(super) fn most(&self) -> impl Iterator<Item = (String, u64)> {
-        let mut rows = self.0.frequent_items(ErrorType::NoFalseNegatives);
-        rows.sort_by(|a, b| b.lower_bound().cmp(&a.lower_bound()).then(a.item().cmp(b.item())));
-        rows.into_iter().take(SHOWN).map(|row| (row.item().to_string(), row.lower_bound()))
+    /// Up to ten values, each with a low estimate of its count, most first.
+    pub(super) fn most(&self) -> Vec<(T, u64)> {
+        let rows = self.0.frequent_items(ErrorType::NoFalseNegatives);
+        let mut most: Vec<(T, u64)> =
+            rows.iter().map(|row| (*row.item(), row.lower_bound())).collect();
+        most.sort_unstable_by_key(|&(value, count)| (std::cmp::Reverse(count), value));
+        most.truncate(LISTED);
+        most
     }
 }

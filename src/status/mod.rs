@@ -40,7 +40,7 @@ impl StatusPage {
         Self::default()
     }
 
-    /// Adds a keyspace below those before it. The page keeps it running, as a layer does.
+    /// Adds a keyspace, which gets a tab of its own. The page keeps it running, as a layer does.
     pub fn with<K: Key>(mut self, keyspace: &Keyspace<K>) -> Self {
         self.keyspaces.push(Arc::new(keyspace.clone()));
         self

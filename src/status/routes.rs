@@ -4,7 +4,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use axum::response::{Html, IntoResponse};
+use axum::response::{Html, IntoResponse, Response};
 use axum::routing::get;
 use axum::{Json, Router};
 use http::header::{CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
@@ -41,13 +41,18 @@ pub(super) fn router<S>(keyspaces: Arc<[Arc<dyn Reporter>]>) -> Router<S>
 where
     S: Clone + Send + Sync + 'static,
 {
-    let began = Instant::now();
-    let file = |kind, text| ([(CONTENT_TYPE, kind)], text).into_response();
+    let began: Instant = Instant::now();
+    let file =
+        |kind: &'static str, text: &'static str| ([(CONTENT_TYPE, kind)], text).into_response();
     let answer = move |uri: Uri| async move {
-        let response = match uri.query() {
+        let response: Response = match uri.query() {
             Some("json") => {
-                let keyspaces = keyspaces.iter().map(|keyspace| keyspace.report().into()).collect();
-                Json(Reading { seconds: began.elapsed().as_secs_f64(), keyspaces }).into_response()
+                let reading: Reading = Reading {
+                    source: env!("CARGO_PKG_NAME"),
+                    seconds: began.elapsed().as_secs_f64(),
+                    keyspaces: keyspaces.iter().map(|keyspace| keyspace.report().into()).collect(),
+                };
+                Json(reading).into_response()
             }
             Some("style") => file("text/css; charset=utf-8", STYLE),
             Some("script") => file("text/javascript; charset=utf-8", SCRIPT),
