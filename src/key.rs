@@ -17,11 +17,12 @@ pub const MAX_KEY_BYTES: usize = 8 * 1024;
 /// | Type | Encoding |
 /// |---|---|
 /// | `u8` to `u128`, `i8` to `i128` | Decimal digits, no leading zeros, `-` if negative |
-/// | `String`, `Vec<u8>`, `Bytes` | The bytes as they are |
+/// | `String`, `Vec<u8>`, `Bytes`, and arrays such as `[u8; 32]` | The bytes as they are |
 /// | `Uuid`, with the `uuid` feature | Lower case with hyphens |
 /// | Tuples of two to four keys | The parts joined by `/`, with `%` and `/` in a part written `%25` and `%2F` |
 ///
-/// You can implement it for your own type, and add [`DecodeKey`] to use that with a confirm query.
+/// [`newtype_key!`](crate::newtype_key) makes a key of a wrapper such as `UserId(i64)`. For any other
+/// type, implement this trait, and add [`DecodeKey`] to use it with a confirm query.
 /// Two keys that name one record must encode alike. The encoding is saved in snapshots and sent to
 /// other instances, so it must never change. Here is a key for a column that ignores case:
 ///
@@ -47,7 +48,8 @@ pub const MAX_KEY_BYTES: usize = 8 * 1024;
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be a key",
     note = "use `String` for `&str`, and `u64` for `usize`",
-    note = "`Uuid` needs this crate's `uuid` feature; for a type of your own, implement `Key`"
+    note = "`Uuid` needs this crate's `uuid` feature; for a type of your own, implement `Key`",
+    note = "for a wrapper such as `struct UserId(i64)`, add `newtype_key!(UserId(i64));`"
 )]
 pub trait Key: Send + Sync + 'static {
     /// A stable name for the encoding. A snapshot or feed message of another kind is refused.
@@ -103,6 +105,77 @@ pub trait DecodeKey: Key + Sized {
 )]
 pub trait IntegerKey: Key {}
 
+/// Makes a key of a struct that wraps one, such as `UserId(i64)`.
+///
+/// ```
+/// struct UserId(i64);
+/// tower_miss_guard::newtype_key!(UserId(i64));
+/// ```
+///
+/// The struct can then go wherever the wrapped key can: in a confirm query, in `Keyspace::for_table`,
+/// in a bitmap, or in a tuple. It has the same encoding and the same [`kind`](Key::kind), so snapshots
+/// stay valid when you begin to wrap a key.
+///
+/// Call it where the field is visible. The crate wraps keys that it reads from the table, and keys
+/// that it has encoded, without calling your constructor.
+#[macro_export]
+macro_rules! newtype_key {
+    ($name:ident($inner:ty)) => {
+        impl $crate::Key for $name {
+            fn kind() -> ::std::string::String {
+                <$inner as $crate::Key>::kind()
+            }
+
+            #[inline]
+            fn encode(&self, out: &mut $crate::KeyBytes) {
+                <$inner as $crate::Key>::encode(&self.0, out);
+            }
+
+            fn is_encoding(bytes: &[u8]) -> bool {
+                <$inner as $crate::Key>::is_encoding(bytes)
+            }
+        }
+
+        impl $crate::DecodeKey for $name {
+            fn decode(bytes: &[u8]) -> ::std::option::Option<Self> {
+                <$inner as $crate::DecodeKey>::decode(bytes).map(Self)
+            }
+        }
+
+        // Without `for<'a>`, a bound that does not hold would be an error.
+        impl $crate::IntegerKey for $name where for<'a> $inner: $crate::IntegerKey {}
+
+        $crate::__newtype_table_key!($name($inner));
+    };
+}
+
+/// A `cfg` inside `newtype_key!` would test the features of the crate that calls it.
+#[cfg(any(feature = "postgres", feature = "mysql", feature = "sqlite"))]
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __newtype_table_key {
+    ($name:ident($inner:ty)) => {
+        impl $crate::table::Newtype for $name {
+            type Inner = $inner;
+
+            fn wrap(inner: $inner) -> Self {
+                Self(inner)
+            }
+
+            fn inner(&self) -> &$inner {
+                &self.0
+            }
+        }
+    };
+}
+
+#[cfg(not(any(feature = "postgres", feature = "mysql", feature = "sqlite")))]
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __newtype_table_key {
+    ($name:ident($inner:ty)) => {};
+}
+
 /// The buffer that a [`Key`] is encoded into. Short keys need no allocation.
 #[derive(Clone, Debug, Default)]
 pub struct KeyBytes(pub(crate) SmallVec<[u8; 48]>);
@@ -128,7 +201,7 @@ impl KeyBytes {
 /// A key of type `K`, encoded.
 pub struct EncodedKey<K> {
     bytes: KeyBytes,
-    /// Tells apart, in the count of distinct misses only, requests that share a key.
+    /// Makes requests with the same key count as distinct misses. Nothing else reads it.
     pub(crate) qualifier: u64,
     kind: PhantomData<fn(K) -> K>,
 }
@@ -190,7 +263,7 @@ impl Digest {
     }
 }
 
-/// An encoded key with its digest, which every part would otherwise work out again.
+/// An encoded key with its digest, so that it is hashed once for each request.
 #[derive(Clone, Copy)]
 pub(crate) struct HashedKey<'k> {
     pub(crate) bytes: &'k [u8],
@@ -235,11 +308,11 @@ macro_rules! integer_keys {
 
 integer_keys!(u8 u16 u32 u64 u128 i8 i16 i32 i64 i128);
 
-macro_rules! ids {
+macro_rules! bitmap_keys {
     ($($int:ty)*) => {$(impl IntegerKey for $int {})*};
 }
 
-ids!(u8 u16 u32 u64 i8 i16 i32 i64);
+bitmap_keys!(u8 u16 u32 u64 i8 i16 i32 i64);
 
 impl Key for String {
     fn kind() -> String {
@@ -283,6 +356,27 @@ macro_rules! byte_keys {
 
 byte_keys!(Vec<u8>, bytes::Bytes);
 
+impl<const N: usize> Key for [u8; N] {
+    fn kind() -> String {
+        format!("bytes{N}")
+    }
+
+    #[inline]
+    fn encode(&self, out: &mut KeyBytes) {
+        out.push(self);
+    }
+
+    fn is_encoding(bytes: &[u8]) -> bool {
+        bytes.len() == N
+    }
+}
+
+impl<const N: usize> DecodeKey for [u8; N] {
+    fn decode(bytes: &[u8]) -> Option<Self> {
+        bytes.try_into().ok()
+    }
+}
+
 #[cfg(feature = "uuid")]
 impl Key for uuid::Uuid {
     fn kind() -> String {
@@ -305,16 +399,19 @@ impl DecodeKey for uuid::Uuid {
     }
 }
 
+fn unescape(part: &[u8]) -> Vec<u8> {
+    percent_encoding::percent_decode(part).collect()
+}
+
 fn decode_part<K: DecodeKey>(part: Option<&[u8]>) -> Option<K> {
-    K::decode(&percent_encoding::percent_decode(part?).collect::<Vec<_>>())
+    K::decode(&unescape(part?))
 }
 
 fn is_part<K: Key>(part: Option<&[u8]>) -> bool {
-    part.is_some_and(|part| {
-        let mut escapes = part.split(|&byte| byte == b'%').skip(1);
-        escapes.all(|rest| rest.starts_with(b"25") || rest.starts_with(b"2F"))
-            && K::is_encoding(&percent_encoding::percent_decode(part).collect::<Vec<_>>())
-    })
+    let Some(part) = part else { return false };
+    let mut escapes = part.split(|&byte| byte == b'%').skip(1);
+    escapes.all(|rest| rest.starts_with(b"25") || rest.starts_with(b"2F"))
+        && K::is_encoding(&unescape(part))
 }
 
 macro_rules! tuple_key {

@@ -6,11 +6,13 @@ use super::value::{Kind, Value};
 use crate::key::DecodeKey;
 
 /// A key that [`Keyspace::for_table`](crate::Keyspace::for_table) can look for: an integer, `String`,
-/// `Vec<u8>`, `Bytes`, `Uuid`, or a tuple of two to four of those. It is sealed.
+/// `Vec<u8>`, `Bytes`, an array such as `[u8; 32]`, `Uuid`, a wrapper of one of those that was given to
+/// [`newtype_key!`](crate::newtype_key), or a tuple of two to four such keys. It is sealed.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be the key of a table",
     note = "use an integer, `String`, `Vec<u8>`, `Uuid` (with the `uuid` feature) or a tuple of them",
-    note = "for a key type of your own, use `Keyspace::builder` with a `confirm` query"
+    note = "for a wrapper such as `struct UserId(i64)`, add `newtype_key!(UserId(i64));`",
+    note = "for any other type, use `Keyspace::builder` with a `confirm` query"
 )]
 pub trait TableKey: DecodeKey + Parts {
     /// The column's name, or for a tuple an array with one name for each part.
@@ -39,40 +41,59 @@ pub trait Part: DecodeKey {
     fn from_value(value: Value) -> Option<Self>;
 }
 
-macro_rules! single_column {
-    ($($key:ty),*) => {$(
-        impl TableKey for $key {
-            type Columns<'a> = &'a str;
+/// A struct that wraps a key. [`newtype_key!`](crate::newtype_key) implements it.
+#[doc(hidden)]
+pub trait Newtype: DecodeKey {
+    type Inner;
 
-            fn names<'a>(column: Self::Columns<'a>) -> Vec<&'a str> {
-                vec![column]
-            }
-        }
+    fn wrap(inner: Self::Inner) -> Self;
 
-        impl Parts for $key {
-            const KINDS: &[Kind] = &[Self::KIND];
+    fn inner(&self) -> &Self::Inner;
+}
 
-            fn to_values(&self) -> Vec<Value> {
-                vec![self.to_value()]
-            }
+#[diagnostic::do_not_recommend]
+impl<K: Part> TableKey for K {
+    type Columns<'a> = &'a str;
 
-            #[inline]
-            fn from_values(mut values: impl Iterator<Item = Value>) -> Option<Self> {
-                Self::from_value(values.next()?)
-            }
-        }
-    )*};
+    fn names<'a>(column: Self::Columns<'a>) -> Vec<&'a str> {
+        vec![column]
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl<K: Part> Parts for K {
+    const KINDS: &[Kind] = &[K::KIND];
+
+    fn to_values(&self) -> Vec<Value> {
+        vec![self.to_value()]
+    }
+
+    #[inline]
+    fn from_values(mut values: impl Iterator<Item = Value>) -> Option<Self> {
+        Self::from_value(values.next()?)
+    }
+}
+
+impl<K: Newtype<Inner: Part>> Part for K {
+    const KIND: Kind = K::Inner::KIND;
+
+    fn to_value(&self) -> Value {
+        self.inner().to_value()
+    }
+
+    #[inline]
+    fn from_value(value: Value) -> Option<Self> {
+        K::Inner::from_value(value).map(K::wrap)
+    }
 }
 
 macro_rules! integers {
     ($($int:ty),*) => {$(
-        single_column!($int);
-
         impl Part for $int {
             const KIND: Kind = Kind::Integer;
 
             fn to_value(&self) -> Value {
-                // No column holds either number.
+                // A larger `u128` is as missing as `i128::MAX`, since no column holds either.
                 Value::Integer(i128::try_from(*self).unwrap_or(i128::MAX))
             }
 
@@ -87,8 +108,6 @@ macro_rules! integers {
 
 macro_rules! byte_strings {
     ($($bytes:ty),*) => {$(
-        single_column!($bytes);
-
         impl Part for $bytes {
             const KIND: Kind = Kind::Bytes;
 
@@ -106,9 +125,19 @@ macro_rules! byte_strings {
 
 integers!(u8, u16, u32, u64, u128, i8, i16, i32, i64, i128);
 byte_strings!(Vec<u8>, Bytes);
-single_column!(String);
-#[cfg(feature = "uuid")]
-single_column!(uuid::Uuid);
+
+impl<const N: usize> Part for [u8; N] {
+    const KIND: Kind = Kind::Bytes;
+
+    fn to_value(&self) -> Value {
+        Value::Bytes(self.to_vec())
+    }
+
+    fn from_value(value: Value) -> Option<Self> {
+        let Value::Bytes(bytes) = value else { return None };
+        bytes.try_into().ok()
+    }
+}
 
 impl Part for String {
     const KIND: Kind = Kind::Text;

@@ -35,6 +35,8 @@ use sqlx::pool::PoolOptions;
 use self::confirm::Confirm;
 use self::dialect::Dialect;
 pub use self::error::TableError;
+#[doc(hidden)]
+pub use self::key::Newtype;
 pub use self::key::TableKey;
 use self::scan::Scan;
 use self::session::Session;
