@@ -1,5 +1,5 @@
 //! A reverse proxy that shields a weak HTTP API from requests for what it does not have. It
-//! remembers 404s, and its miss limit serves callers who mostly miss last.
+//! remembers 404s, and while misses keep the API busy, it makes callers who mostly miss wait.
 //!
 //! ```sh
 //! cargo run --example hyper_proxy -- --upstream http://127.0.0.1:3000
@@ -67,7 +67,7 @@ struct Args {
     /// The most misses a second to pass on, for an upstream with a quota or a bill
     #[arg(long, value_name = "N")]
     misses_per_second: Option<f64>,
-    /// enforce; shadow, which holds no request back; or off, which replays no 404 either
+    /// enforce; shadow, which only counts what it would replay or hold back; or off
     #[arg(long, default_value_t)]
     mode: Mode,
     /// The most requests of any kind that wait for the upstream at once
@@ -79,9 +79,10 @@ fn parse_upstream(url: &str) -> Result<Authority, BoxError> {
     let url: Uri = url.parse()?;
     let is_origin =
         url.scheme() == Some(&Scheme::HTTP) && url.path() == "/" && url.query().is_none();
-    let authority =
-        url.authority().filter(|authority| is_origin && !authority.as_str().contains('@'));
-    Ok(authority.ok_or("expected http://HOST[:PORT], with no user, path or query")?.clone())
+    match url.authority() {
+        Some(authority) if is_origin && !authority.as_str().contains('@') => Ok(authority.clone()),
+        _ => Err("expected http://HOST[:PORT], with no user, path or query".into()),
+    }
 }
 
 #[tokio::main]
@@ -137,8 +138,9 @@ async fn run(args: Args) -> Result<Infallible, BoxError> {
                 continue;
             }
         };
-        let (server, upstream, shielded) =
-            (server.clone(), args.upstream.clone(), shielded.clone());
+        let server = server.clone();
+        let upstream: Authority = args.upstream.clone();
+        let shielded = shielded.clone();
         let service = hyper::service::service_fn(move |request| {
             proxy(request, peer, upstream.clone(), shielded.clone())
         });

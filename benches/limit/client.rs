@@ -23,7 +23,8 @@ pub struct Client(SendRequest<String>);
 
 impl Client {
     pub async fn connect(proxy: SocketAddr, group: Group, caller: u16) -> Result<Self, BoxError> {
-        let ([high, low], socket) = (caller.to_be_bytes(), TcpSocket::new_v4()?);
+        let [high, low] = caller.to_be_bytes();
+        let socket: TcpSocket = TcpSocket::new_v4()?;
         socket.bind((Ipv4Addr::new(127, group as u8, high, low), 0).into())?;
         let (requests, connection) = handshake(TokioIo::new(socket.connect(proxy).await?)).await?;
         tokio::spawn(connection);
