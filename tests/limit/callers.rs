@@ -3,11 +3,11 @@
 use std::net::SocketAddr;
 
 use http::{HeaderName, HeaderValue, StatusCode};
+use tower::{Layer, ServiceExt, service_fn};
 use tower_miss_guard::http::{HttpLookup, UrlPath, by_url};
 use tower_miss_guard::{Caller, Keyspace};
 
-use crate::origin::secs;
-use crate::traffic::{App, get, respond};
+use crate::traffic::{Call, respond};
 
 #[derive(Clone, Hash)]
 struct UserId(u32);
@@ -18,8 +18,8 @@ async fn caller_of(
     headers: &[(&'static str, &[u8])],
 ) -> Option<String> {
     let urls = Keyspace::urls().start().unwrap();
-    let app = App::new(&urls, lookup, async |_| respond(StatusCode::NOT_FOUND));
-    let mut request = get(7, None);
+    let app = urls.protect(lookup).layer(service_fn(async |_| respond(StatusCode::NOT_FOUND)));
+    let mut request = Call::get(7).request();
     request.extensions_mut().insert(UserId(7));
     if let Some(peer) = peer {
         request.extensions_mut().insert(peer.parse::<SocketAddr>().unwrap());
@@ -27,7 +27,7 @@ async fn caller_of(
     for &(name, value) in headers {
         request.headers_mut().append(name, HeaderValue::from_bytes(value).unwrap());
     }
-    app.send(request, secs(1)).await;
+    app.oneshot(request).await.unwrap();
     urls.report().missing.callers.pop().map(|caller| caller.name)
 }
 

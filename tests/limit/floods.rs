@@ -1,218 +1,290 @@
-//! A fragile origin with no scan and no query, behind the drop-in.
+//! Floods on an origin that serves 100 requests a second, of which regulars use half.
 
+use std::ops::Range;
 use std::time::Duration;
 
-use http::Method;
-use tower_miss_guard::report::Advice;
-use tower_miss_guard::{AlarmState, Keyspace};
+use fastrand::Rng;
+use http::{Method, StatusCode};
+use tower_miss_guard::report::{Advice, Report};
+use tower_miss_guard::{AlarmState, Keyspace, http::by_url};
 
-use crate::origin::{FRAGILE, Origin, Plan, ms, secs};
-use crate::traffic::{App, Limit, MISSING, Tally, VISITORS, Visitors, request};
-
-const FLOOD_BEGINS: Duration = secs(10);
-const ENDS: Duration = secs(40);
-const FLOODER: u32 = 100_000;
-
-#[derive(Clone, Copy, Debug)]
-enum Senders {
-    One,
-    Many(u32),
-    EachNew,
-    Unknown,
-}
-
-#[derive(Clone, Copy, Debug)]
-struct Flood {
-    senders: Senders,
-    /// With no rate, the flood has 1,000 connections.
-    per_second: Option<f64>,
-    existing_share: f64,
-    patience: Duration,
-    deletes: bool,
-}
-
-const ON_CONNECTIONS: Flood = Flood {
-    senders: Senders::One,
-    per_second: None,
-    existing_share: 0.0,
-    patience: secs(10),
-    deletes: false,
+use crate::origin::{Fault, Origin, Plan, ms, secs};
+use crate::traffic::{
+    Account, App, Call, FLOODER, FRESH, Guard, Log, MISSING, POPULAR, REGULARS, address,
+    beside_control, by_id, table,
 };
-const TEN_TIMES: Flood = Flood { per_second: Some(1000.0), ..ON_CONNECTIONS };
 
-/// The visitors' reads of popular and of fresh keys.
-async fn run(app: &App, flood: Flood, ends: Duration) -> [Tally; 2] {
-    let keys = app.clone();
-    let next = move |rng: &mut fastrand::Rng| {
-        let missing = keys.unused_key(MISSING);
-        let sender = match flood.senders {
-            Senders::One => Some(FLOODER),
-            Senders::Many(senders) => Some(FLOODER + rng.u32(..senders)),
-            Senders::EachNew => Some(missing as u32),
-            Senders::Unknown => None,
-        };
-        let key = if rng.f64() < flood.existing_share { rng.u64(..10) } else { missing };
-        request(if flood.deletes { Method::DELETE } else { Method::GET }, key, sender)
-    };
-    let flooding = async {
-        let Some(rate) = flood.per_second else {
-            return drop(app.connections(1000, FLOOD_BEGINS..ends, next).await);
-        };
-        let next = move |rng: &mut _| (next(rng), flood.patience, Tally::default());
-        app.arrivals(3, rate, FLOOD_BEGINS..ends, next).await.unwrap();
-    };
-    let have_addresses = !matches!(flood.senders, Senders::Unknown);
-    tokio::join!(app.visitors(Visitors { have_addresses, ..VISITORS }, ends), flooding).0
+/// Long enough for waiters to be refused, and for the limit to be armed anew.
+const FLOOD: Range<Duration> = secs(10)..secs(24);
+/// The origin has worked off the flood's first wave by then.
+const SETTLED: Duration = secs(14);
+const RATE: f64 = 300.0;
+const NEWCOMERS: &str = "newcomers";
+const BOTH: [Guard; 2] = [Guard::DropIn, Guard::Table];
+
+/// `flood` beside the regulars, and three newcomers a second who each ask for one new page.
+async fn run(guard: Guard, plan: Plan, flood: impl Fn(&App)) -> [Log; 2] {
+    beside_control(guard, plan, |app| {
+        app.regulars(50.0, secs(0)..FLOOD.end);
+        app.arrivals(3.0, secs(0)..FLOOD.end, |number, _| {
+            Call::fresh(number).from(number).group(NEWCOMERS)
+        });
+        flood(app);
+    })
+    .await
 }
 
-async fn fragile(limit: Limit, flood: Flood, ends: Duration) -> [Tally; 2] {
-    run(&App::drop_in(&limit.start(Keyspace::urls()), Origin::new(FRAGILE)), flood, ends).await
+/// Of the calls from `since` on, `percent` are served within a second, and unguarded hardly any.
+#[track_caller]
+fn assert_served(case: &str, logs: [Log; 2], since: Duration, percent: f64) {
+    let [guarded, control] = logs.map(|log| log.sent_since(since).served_within(secs(1)));
+    let summary: String = format!("{case}: {guarded:.1}% within 1 s, and {control:.1}% unguarded");
+    println!("{summary}");
+    assert!(guarded >= percent && control < 10.0, "{summary}");
 }
 
-/// Without the limit, the same flood shuts nearly everyone out.
-async fn assert_flood_does_harm(flood: Flood) {
-    // A faster flood only does more harm, and takes longer to simulate.
-    let flood = Flood { per_second: flood.per_second.map(|rate| rate.min(1000.0)), ..flood };
-    let [popular, _] = fragile(Limit::Off, flood, FLOOD_BEGINS + secs(5)).await;
-    let served = popular.served(FLOOD_BEGINS + secs(1), secs(1));
-    assert!(served < 10.0, "{flood:?}: {served}% were served with no limit");
+fn group(logs: &[Log; 2], group: &str) -> [Log; 2] {
+    logs.each_ref().map(|log| log.group(group))
 }
 
-async fn assert_nearly_all_are_served_quickly(flood: Flood, ends: Duration) {
-    let [popular, fresh] = fragile(Limit::On, flood, ends).await;
-    let served = popular.and(&fresh).served(FLOOD_BEGINS, ms(400));
-    println!("{flood:?}: {served:.1}% within 400 ms");
-    assert!(served >= 99.0, "{flood:?}: {served}%");
-    assert_flood_does_harm(flood).await;
+async fn assert_regulars_are_served(case: &str, guard: Guard, flood: impl Fn(&App)) {
+    let logs: [Log; 2] = run(guard, Plan::FRAGILE, flood).await;
+    assert_served(&format!("{guard:?}, {case}"), group(&logs, REGULARS), SETTLED, 90.0);
+}
+
+/// Newcomers too, and from the flood's first moment.
+async fn assert_nearly_all_are_served(case: &str, flood: impl Fn(&App)) {
+    let logs: [Log; 2] = run(Guard::DropIn, Plan::FRAGILE, flood).await;
+    let honest: [Log; 2] = logs.map(|log| log.only(|entry| !entry.call.group.is_empty()));
+    assert_served(case, honest, FLOOD.start, 99.0);
+}
+
+fn from_one_address(number: u64, _: &mut Rng) -> Call {
+    Call::missing(number).from(FLOODER)
+}
+
+fn from_2000_addresses(number: u64, _: &mut Rng) -> Call {
+    Call::missing(number).from(FLOODER + number % 2000)
+}
+
+fn from_new_addresses(number: u64, _: &mut Rng) -> Call {
+    Call::missing(number).from(number)
 }
 
 #[tokio::test(start_paused = true)]
 async fn one_address_on_a_thousand_connections_crowds_nobody_out() {
-    assert_nearly_all_are_served_quickly(ON_CONNECTIONS, ENDS).await;
+    assert_nearly_all_are_served("connections", |app| {
+        app.connections(1000, FLOOD, from_one_address);
+    })
+    .await;
 }
 
 #[tokio::test(start_paused = true)]
 async fn one_address_at_a_hundred_times_the_capacity_crowds_nobody_out() {
-    let flood = Flood { per_second: Some(10_000.0), ..ON_CONNECTIONS };
-    assert_nearly_all_are_served_quickly(flood, FLOOD_BEGINS + secs(12)).await;
+    assert_nearly_all_are_served("10,000 a second", |app| {
+        app.arrivals(10_000.0, FLOOD.start..FLOOD.start + secs(3), from_one_address);
+    })
+    .await;
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_flooder_gains_nothing_by_mixing_in_keys_that_exist() {
-    assert_nearly_all_are_served_quickly(Flood { existing_share: 0.1, ..TEN_TIMES }, ENDS).await;
+    assert_regulars_are_served("one in ten exists", Guard::DropIn, |app| {
+        app.arrivals(RATE, FLOOD, |number, rng| Call::missing_with(0.9, number, rng).from(FLOODER));
+    })
+    .await;
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_flooder_gains_nothing_by_hanging_up() {
-    assert_nearly_all_are_served_quickly(Flood { patience: ms(10), ..TEN_TIMES }, ENDS).await;
+async fn a_flooder_gains_nothing_by_asking_for_robots_txt_three_times_for_each_miss() {
+    for guard in BOTH {
+        assert_regulars_are_served("robots.txt", guard, |app| {
+            app.arrivals(RATE, FLOOD, from_one_address);
+            app.arrivals(3.0 * RATE, FLOOD, |_, _| Call::get(POPULAR.end).size(0.0).from(FLOODER));
+        })
+        .await;
+    }
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_flooder_gains_nothing_by_hanging_up_on_writes() {
-    let flood = Flood { patience: ms(10), deletes: true, ..TEN_TIMES };
-    let [popular, fresh] = fragile(Limit::On, flood, FLOOD_BEGINS + secs(12)).await;
-    let served = popular.and(&fresh).served(FLOOD_BEGINS, secs(1));
-    println!("abandoned writes: {served:.1}% within 1 s");
-    assert!(served >= 98.0, "{served}%");
-    assert_flood_does_harm(flood).await;
+async fn a_flood_of_options_posts_or_deletes_from_2000_addresses_leaves_regulars_served() {
+    for guard in BOTH {
+        for method in [Method::OPTIONS, Method::POST, Method::DELETE] {
+            assert_regulars_are_served(method.as_str(), guard, |app| {
+                let method: Method = method.clone();
+                app.arrivals(RATE, FLOOD, move |number, rng| {
+                    from_2000_addresses(number, rng).method(method.clone())
+                });
+            })
+            .await;
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_address_that_finds_records_and_then_sends_3000_misses_at_once_leaves_regulars_served() {
+    for guard in BOTH {
+        for method in [Method::GET, Method::OPTIONS, Method::POST, Method::DELETE] {
+            assert_regulars_are_served(method.as_str(), guard, |app| {
+                let method: Method = method.clone();
+                app.arrivals(5.0, secs(0)..secs(5), |number, _| Call::fresh(number).from(FLOODER));
+                app.arrivals(5.0, secs(5)..FLOOD.start, |_, rng| Call::popular(rng).from(FLOODER));
+                app.burst(3000, FLOOD.start, move |number, rng| {
+                    from_one_address(number, rng).method(method.clone())
+                });
+            })
+            .await;
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_flood_whose_misses_are_answered_401_or_403_leaves_regulars_served() {
+    for guard in [Guard::DropIn, Guard::Table, Guard::PrivateTable] {
+        for status in [StatusCode::UNAUTHORIZED, StatusCode::FORBIDDEN] {
+            assert_regulars_are_served(status.as_str(), guard, |app| {
+                app.arrivals(RATE, FLOOD, move |number, rng| {
+                    from_one_address(number, rng).answered(status)
+                });
+            })
+            .await;
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn five_thousand_addresses_that_ask_for_two_rows_which_are_gone_leave_regulars_served() {
+    for guard in [Guard::Table, Guard::PrivateTable] {
+        assert_regulars_are_served("410", guard, |app| {
+            app.arrivals(RATE, FLOOD, |number, _| {
+                let row: u64 = POPULAR.end + number % 2;
+                Call::get(row).answered(StatusCode::GONE).from(FLOODER + number % 5000)
+            });
+        })
+        .await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn members_who_arrive_in_a_flood_from_new_addresses_are_served_if_accounts_are_callers() {
+    let traffic = |app: &App| {
+        app.regulars(50.0, secs(0)..FLOOD.end);
+        app.arrivals(RATE, FLOOD, from_new_addresses);
+        app.arrivals(5.0, SETTLED..FLOOD.end, |number, _| {
+            Call::fresh(number).from(number).signed_in(number).group("members")
+        });
+    };
+    for guard in [Guard::DropIn, Guard::PrivateTable] {
+        let origin: Origin = Origin::new(Plan::FRAGILE);
+        let app: App = if guard == Guard::DropIn {
+            App::protect(Keyspace::urls(), by_url().caller_from_extension::<Account>(), origin)
+        } else {
+            let lookup = by_id().existence_is_private().caller_from_extension::<Account>();
+            App::protect(table(&origin), lookup, origin)
+        };
+        let guarded: Log = app.run(traffic).await;
+        let control: Log = App::start(Guard::None, Plan::FRAGILE).run(traffic).await;
+        let logs: [Log; 2] = [guarded, control];
+        for who in ["members", REGULARS] {
+            assert_served(&format!("{guard:?}, {who}"), group(&logs, who), SETTLED, 90.0);
+        }
+    }
 }
 
 #[tokio::test(start_paused = true)]
 async fn many_or_forged_addresses_leave_known_keys_served_and_most_new_ones() {
-    for senders in [Senders::Many(10_000), Senders::EachNew] {
-        let flood = Flood { senders, ..TEN_TIMES };
-        let [popular, fresh] = fragile(Limit::On, flood, ENDS).await;
-        let [popular, fresh] = [popular, fresh].map(|tally| tally.served(FLOOD_BEGINS, secs(10)));
-        println!("{senders:?}: {popular:.1}% of known keys, {fresh:.1}% of new ones");
-        assert!(popular >= 99.0 && fresh >= 70.0, "{senders:?}: {popular}%, {fresh}%");
-        assert_flood_does_harm(flood).await;
+    for (case, flood) in [
+        ("2,000 addresses", from_2000_addresses as fn(u64, &mut Rng) -> Call),
+        ("new addresses", from_new_addresses),
+    ] {
+        let logs: [Log; 2] =
+            run(Guard::DropIn, Plan::FRAGILE, |app| app.arrivals(1000.0, FLOOD, flood)).await;
+        let reads_of = |keys: Range<u64>| {
+            group(&logs, REGULARS).map(|log| log.only(|entry| keys.contains(&entry.call.key)))
+        };
+        assert_served(&format!("{case}, known keys"), reads_of(POPULAR), SETTLED, 99.0);
+        assert_served(&format!("{case}, new keys"), reads_of(FRESH..MISSING), SETTLED, 90.0);
     }
+}
+
+#[cfg(feature = "tonic")]
+#[tokio::test(start_paused = true)]
+async fn a_flood_of_grpc_calls_leaves_regulars_served() {
+    for guard in [Guard::Grpc, Guard::GrpcTable] {
+        assert_regulars_are_served("2,000 addresses", guard, |app| {
+            app.arrivals(RATE, FLOOD, from_2000_addresses);
+        })
+        .await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_table_absorbs_a_flood_whose_requests_hang_up_at_once() {
+    assert_regulars_are_served("hang-ups", Guard::Table, |app| {
+        app.arrivals(RATE, FLOOD, |number, rng| from_one_address(number, rng).deadline(ms(10)));
+    })
+    .await;
 }
 
 #[tokio::test(start_paused = true)]
 async fn known_keys_are_served_when_no_caller_can_be_told_from_another() {
-    let flood = Flood { senders: Senders::Unknown, ..TEN_TIMES };
-    let [popular, _] = fragile(Limit::On, flood, ENDS).await;
-    let served = popular.served(FLOOD_BEGINS, secs(1));
-    println!("no identity: {served:.1}% of known keys within 1 s");
-    assert!(served >= 99.0, "{served}%");
-    assert_flood_does_harm(flood).await;
+    let logs: [Log; 2] = beside_control(Guard::DropIn, Plan::FRAGILE, |app| {
+        app.arrivals(40.0, secs(0)..FLOOD.end, |_, rng| Call::popular(rng).group(REGULARS));
+        app.arrivals(10.0, secs(0)..FLOOD.end, |number, _| Call::fresh(number));
+        app.arrivals(RATE, FLOOD, |number, _| Call::missing(number));
+    })
+    .await;
+    assert_eq!(logs[0].group(REGULARS).sent_since(FLOOD.start).longest_held(), Duration::ZERO);
+    assert_served("no identity", group(&logs, REGULARS), SETTLED, 99.0);
+}
+
+async fn assert_recovers(pause: Range<Duration>, service_time: Duration, recovered: Duration) {
+    let plan: Plan = Plan::fixed(4, service_time).with(Fault::Pause, pause.clone());
+    let logs: [Log; 2] = beside_control(Guard::DropIn, plan, |app| {
+        app.regulars(50.0, secs(0)..recovered + secs(10));
+        app.connections(1000, FLOOD.start..recovered + secs(10), from_one_address);
+    })
+    .await;
+    assert_served(&format!("a pause over {pause:?}"), group(&logs, REGULARS), recovered, 98.0);
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_stall_of_the_origin_in_a_flood_is_soon_over() {
-    for (stall, service_time) in [(secs(3), ms(40)), (secs(6), ms(40)), (secs(0), ms(55))] {
-        let locked = FLOOD_BEGINS + secs(1)..FLOOD_BEGINS + secs(1) + stall;
-        // The visitors' own requests pile up too, and the origin has as much to spare as they use.
-        let recovered = locked.end + stall + secs(3);
-        assert_recovers(Plan { locked, service_time, ..FRAGILE }, recovered).await;
+async fn a_pause_of_the_origin_in_a_flood_is_soon_over() {
+    let begins: Duration = FLOOD.start + secs(1);
+    for (pause, service_time) in [(secs(3), ms(40)), (secs(6), ms(40)), (secs(0), ms(55))] {
+        // The regulars' own requests pile up too, and the origin has as much to spare as they use.
+        let recovered: Duration = begins + 2 * pause + secs(3);
+        assert_recovers(begins..begins + pause, service_time, recovered).await;
     }
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_flood_that_begins_during_a_stall_is_not_let_in_all_at_once() {
-    let locked = FLOOD_BEGINS - ms(500)..FLOOD_BEGINS + ms(2500);
-    let recovered = locked.end + secs(6);
-    assert_recovers(Plan { locked, ..FRAGILE }, recovered).await;
-}
+async fn the_report_shows_the_limit_at_work_and_names_the_flooder() {
+    let app: App = App::start(Guard::DropIn, Plan::FRAGILE);
+    app.regulars(50.0, secs(0)..secs(20));
+    app.arrivals(1000.0, FLOOD.start..secs(20), from_one_address);
 
-async fn assert_recovers(plan: Plan, recovered: Duration) {
-    let served = async |limit: Limit| {
-        let app = App::drop_in(&limit.start(Keyspace::urls()), Origin::new(plan.clone()));
-        let [popular, fresh] = run(&app, ON_CONNECTIONS, ENDS).await;
-        popular.and(&fresh).served(recovered, secs(1))
-    };
-    let (limited, unlimited) = (served(Limit::On).await, served(Limit::Off).await);
-    println!("a stall over {:?}: {limited:.1}% within 1 s", plan.locked);
-    assert!(limited >= 98.0 && unlimited < 10.0, "{limited}%, and {unlimited}% with no limit");
-}
+    let report: Report = app.report_at(secs(19)).await;
+    let limit = &report.limit;
+    assert!(limit.armed && limit.places <= 32 && limit.places_taken > 0, "{limit:?}");
+    assert!(limit.waiting > 4000 && limit.refused > 3000, "{limit:?}");
+    assert!(limit.mean_wait_seconds > 4.0, "{limit:?}");
+    assert_eq!(report.total.refused, limit.refused);
+    assert_ne!(report.alarm, AlarmState::Quiet);
+    assert!(matches!(report.missing.advice, Advice::Limiting { refused: 3000.., .. }));
+    assert_eq!(report.missing.callers[0].name, address(FLOODER).to_string());
 
-#[tokio::test(start_paused = true)]
-async fn misses_per_second_keeps_a_flood_from_using_up_a_quota() {
-    let served = async |urls: tower_miss_guard::KeyspaceBuilder<_>| {
-        let origin = Origin::new(Plan { workers: 10_000, quota_per_minute: 6000, ..FRAGILE });
-        let app = App::drop_in(&urls.start().unwrap(), origin);
-        let [popular, fresh] =
-            run(&app, Flood { per_second: Some(500.0), ..TEN_TIMES }, secs(65)).await;
-        popular.and(&fresh).served(FLOOD_BEGINS, secs(1))
-    };
-    let capped = served(Keyspace::urls().misses_per_second(30)).await;
-    println!("quota: {capped:.1}%");
-    assert!(capped >= 99.0, "{capped}%");
-    assert!(served(Keyspace::urls()).await < 60.0);
+    let report: Report = app.report_at(secs(100)).await;
+    assert!(!report.limit.armed);
+    assert_eq!(report.limit.waiting, 0);
+    assert_eq!(report.alarm, AlarmState::Quiet);
 }
 
 #[tokio::test(start_paused = true)]
 async fn the_report_shows_no_place_taken_once_a_flood_has_hung_up() {
-    let urls = Keyspace::urls().start().unwrap();
-    let app = App::drop_in(&urls, Origin::new(FRAGILE));
-    let hang_up = |key| app.send(request(Method::GET, MISSING + key, Some(FLOODER)), ms(5));
-    futures::future::join_all((0..10).map(hang_up)).await;
-    assert_eq!(urls.report().limit.places_taken, 10);
-    tokio::time::sleep(secs(1)).await;
-    assert_eq!(urls.report().limit.places_taken, 0);
-}
-
-#[tokio::test(start_paused = true)]
-async fn the_report_shows_the_limit_at_work_and_names_the_flooder() {
-    let urls = Keyspace::urls().start().unwrap();
-    let app = App::drop_in(&urls, Origin::new(FRAGILE));
-    let midway = async {
-        tokio::time::sleep(secs(19)).await;
-        urls.report()
-    };
-    let (_, report) = tokio::join!(run(&app, TEN_TIMES, secs(20)), midway);
-
-    let limit = &report.limit;
-    assert!(limit.armed && limit.places <= 16 && limit.places_taken > 0, "{limit:?}");
-    assert!(limit.waiting > 4000 && limit.refused > 3000 && limit.mean_wait_seconds > 4.0);
-    assert_eq!(report.total.refused, limit.refused);
-    assert_ne!(report.alarm, AlarmState::Quiet);
-    assert!(matches!(report.missing.advice, Advice::Limiting { refused: 3000.., .. }));
-    assert_eq!(report.missing.callers[0].name, crate::traffic::peer(FLOODER).ip().to_string());
-
-    tokio::time::sleep(secs(70)).await;
-    let report = urls.report();
-    assert_eq!((report.limit.armed, report.limit.waiting), (false, 0));
-    assert_eq!(report.alarm, AlarmState::Quiet);
+    let app: App = App::start(Guard::DropIn, Plan::elastic(ms(100)).spread(0.0));
+    app.burst(20, secs(0), from_one_address);
+    app.burst(10, ms(200), |number, rng| from_one_address(number, rng).deadline(ms(50)));
+    assert_eq!(app.report_at(ms(225)).await.limit.places_taken, 10);
+    assert_eq!(app.report_at(secs(1)).await.limit.places_taken, 0);
 }

@@ -1,193 +1,218 @@
-//! Honest traffic that misses a lot is not refused, and keeps its pace where storage has room.
+//! Honest traffic that seldom misses fares as well as it does with no guard.
 
-use std::ops::Range;
+use std::net::Ipv4Addr;
 use std::time::Duration;
 
-use fastrand::Rng;
-use http::{Method, Request, StatusCode};
-use tokio::time::sleep;
-use tower_miss_guard::http::{by_request, by_url};
+use http::{Method, StatusCode};
 use tower_miss_guard::{Filter, Keyspace, NewKeys, Source};
 
-use crate::origin::{FRAGILE, Origin, Plan, ROOMY, ms, secs};
-use crate::traffic::{
-    App, FRESH, Limit, MISSING, Tally, VISITORS, get, key_of, look_up, request, respond,
-};
+use crate::origin::{Fault, Origin, Plan, ms, secs};
+use crate::traffic::{App, Call, Entry, FLOODER, Guard, Log, SCANNED, beside_control, by_id};
 
-const RUN: Range<Duration> = secs(0)..secs(20);
-const REFUSED: StatusCode = StatusCode::SERVICE_UNAVAILABLE;
+pub const HONEST: &str = "honest";
 
-/// Nine in ten of the files that a build asks for are missing.
-async fn build(app: &App, connections: u64, during: Range<Duration>) -> Tally {
-    let keys = app.clone();
-    let next = move |rng: &mut Rng| {
-        get(keys.unused_key(if rng.u8(..10) == 0 { FRESH.start } else { MISSING }), Some(100_000))
+/// Compares the calls in the group [`HONEST`].
+#[track_caller]
+pub fn assert_as_good_as_unguarded(case: &str, [guarded, control]: &[Log; 2]) {
+    let guarded: Log = guarded.group(HONEST);
+    let control: Log = control.group(HONEST);
+    let figures = |log: &Log| {
+        format!(
+            "{:.1}% served, p50 {:?}, p99 {:?}",
+            log.served(),
+            log.percentile(50),
+            log.percentile(99)
+        )
     };
-    app.connections(connections, during, next).await
+    let refused: usize = guarded.count(Entry::is_refused);
+    let summary: String = format!(
+        "{case}: {refused} refused, {}; unguarded: {}",
+        figures(&guarded),
+        figures(&control)
+    );
+    println!("{summary}");
+    assert_eq!(refused, 0, "{summary}");
+    assert!(guarded.served() >= control.served() - 0.5, "{summary}");
+    assert!(guarded.percentile(50) <= control.percentile(50).mul_f64(1.2) + ms(10), "{summary}");
+    assert!(guarded.percentile(99) <= control.percentile(99).mul_f64(1.5) + ms(100), "{summary}");
 }
 
-/// The job's pace with the limit, as a percentage of its unguarded pace. It must get no refusal.
-async fn pace(plan: Plan, job: impl AsyncFn(App) -> Tally) -> f64 {
-    let (mut done, urls) = (Vec::new(), Keyspace::urls().start().unwrap());
-    for is_guarded in [true, false] {
-        let origin = Origin::new(plan.clone());
-        let app = if is_guarded { App::drop_in(&urls, origin) } else { App::unguarded(origin) };
-        let tally = job(app).await;
-        assert_eq!(tally.count(REFUSED), 0);
-        done.push((tally.count(StatusCode::OK) + tally.count(StatusCode::NOT_FOUND)) as f64);
-    }
-    println!("{:.1}% of the pace", 100.0 * done[0] / done[1]);
-    100.0 * done[0] / done[1]
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_build_that_mostly_misses_keeps_its_pace() {
-    assert!(pace(ROOMY, async |app| build(&app, 100, RUN).await).await >= 95.0);
-}
-
-#[tokio::test(start_paused = true)]
-async fn eight_builds_at_one_address_keep_their_pace() {
-    assert!(pace(ROOMY, async |app| build(&app, 800, RUN).await).await >= 95.0);
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_store_that_slows_down_by_itself_costs_a_build_nothing_more() {
-    let plan = Plan { four_times_slower: secs(5)..secs(20), ..ROOMY };
-    assert!(pace(plan, async |app| build(&app, 100, RUN).await).await >= 95.0);
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_build_is_not_refused_while_its_store_is_down_and_then_regains_its_pace() {
-    let plan = Plan { down: secs(5)..secs(10), ..ROOMY };
-    assert!(pace(plan, async |app| build(&app, 100, RUN).await).await >= 95.0);
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_store_that_takes_seconds_to_answer_gets_no_refusals() {
-    let plan = Plan { service_time: ms(2000), spread: 0.1, ..ROOMY };
-    assert!(pace(plan, async |app| build(&app, 100, secs(0)..secs(60)).await).await >= 80.0);
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_screen_that_asks_for_missing_images_does_not_wait() {
-    let urls = Keyspace::urls().start().unwrap();
-    let (app, images) = (App::drop_in(&urls, Origin::new(ROOMY)), Tally::default());
-    let (keys, tally) = (app.clone(), images.clone());
-    let next = move |_: &mut _| (get(keys.unused_key(MISSING), Some(1)), secs(10), tally.clone());
-    app.arrivals(3, 20.0, RUN, next).await.unwrap();
-    assert_eq!(images.count(StatusCode::NOT_FOUND), images.all().len());
-    assert_eq!((urls.report().limit.armed, urls.report().limit.waited), (true, 0));
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_clean_up_that_deletes_keys_which_are_half_gone_keeps_its_pace() {
-    for connections in [1, 50] {
-        let clean_up = async |app: App| {
-            let keys = app.clone();
-            let next = move |rng: &mut Rng| {
-                let key = keys.unused_key(if rng.bool() { FRESH.start } else { MISSING });
-                request(Method::DELETE, key, Some(1))
-            };
-            app.connections(connections, RUN, next).await
-        };
-        assert!(pace(ROOMY, clean_up).await >= 95.0);
-    }
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_job_that_saturates_the_origin_is_slowed_and_others_are_served() {
-    let run = async |limit: Limit| {
-        let app = App::drop_in(&limit.start(Keyspace::urls()), Origin::new(FRAGILE));
-        let (job, [popular, fresh]) =
-            tokio::join!(build(&app, 100, secs(10)..secs(40)), app.visitors(VISITORS, secs(40)));
-        (job, popular.and(&fresh).served(secs(10), ms(500)))
-    };
-    let (job, served) = run(Limit::On).await;
-    println!("{} answers for the job, and {served:.1}% of others' within 500 ms", job.all().len());
-    assert_eq!(job.count(REFUSED), 0);
-    assert!(job.all().len() > 900 && served >= 99.0, "{served}%");
-    assert!(run(Limit::Off).await.1 < 10.0);
-}
-
-/// Keys from here on hold their request open for up to a minute, as long polls and slow uploads do.
-const HELD_OPEN: u64 = 1_500_000;
-
-fn with_long_requests(origin: Origin) -> impl Fn(Request<String>) -> LookUp + Clone {
-    move |request| {
-        let (origin, key) = (origin.clone(), key_of(&request).parse().unwrap());
-        Box::pin(async move {
-            if (HELD_OPEN..MISSING).contains(&key) {
-                sleep(secs(15 + key % 45)).await;
-            }
-            look_up(origin, request).await
+/// No request misses, each is for a key that the guard has not seen, and clients wait for 2 s.
+async fn assert_a_pause_does_no_lasting_harm(guard: Guard, pause_begins: Duration) {
+    let pause_ends: Duration = pause_begins + secs(3);
+    for callers in [4, 5000] {
+        let plan: Plan = Plan::elastic(ms(200)).with(Fault::Pause, pause_begins..pause_ends);
+        let logs: [Log; 2] = beside_control(guard, plan, |app| {
+            app.arrivals(200.0, secs(0)..pause_ends + secs(6), move |number, rng| {
+                Call::fresh(number).from(rng.u64(..callers)).deadline(secs(2)).group(HONEST)
+            });
         })
+        .await;
+        let case: String = format!("{guard:?}, {callers} callers");
+        assert!(logs[1].served() < 95.0, "{case}: the pause made no client hang up");
+        assert_eq!(logs[0].sent_since(pause_ends).served(), 100.0, "{case}");
+        // A table's new rows wait for its query, which is paused too.
+        let since: Duration = if guard == Guard::Table { pause_ends } else { secs(0) };
+        assert_as_good_as_unguarded(&case, &logs.map(|log| log.sent_since(since)));
     }
 }
 
-type LookUp =
-    futures::future::BoxFuture<'static, Result<http::Response<String>, std::convert::Infallible>>;
+#[tokio::test(start_paused = true)]
+async fn a_pause_that_makes_clients_hang_up_ends_when_the_origin_resumes() {
+    for guard in [Guard::DropIn, Guard::Table, Guard::PrivateTable] {
+        assert_a_pause_does_no_lasting_harm(guard, secs(6)).await;
+    }
+}
 
-/// Sends 100 requests a second with no caller, and asserts that the short ones are served as usual.
-async fn assert_short_requests_are_unharmed(
-    app: &App,
-    key: impl Fn(&App, &mut Rng) -> (Method, u64) + Send + 'static,
-) {
-    let (keys, (short, long)) = (app.clone(), <(Tally, Tally)>::default());
-    let tallies = (short.clone(), long.clone());
-    let next = move |rng: &mut Rng| {
-        let (method, key) = key(&keys, rng);
-        let tally = if (HELD_OPEN..MISSING).contains(&key) { &tallies.1 } else { &tallies.0 };
-        (request(method, key, None), secs(100), tally.clone())
-    };
-    app.arrivals(3, 100.0, secs(0)..secs(60), next).await.unwrap();
-    assert_eq!(short.and(&long).count(REFUSED), 0);
-    // The limit takes a few seconds to make room for 40 new long polls a second.
-    let settled: Vec<_> = short.all().into_iter().filter(|short| short.sent >= secs(10)).collect();
-    let mean = settled.iter().map(|short| short.took).sum::<Duration>() / settled.len() as u32;
-    println!("short requests took {mean:?}");
-    assert!(mean <= ms(63), "{mean:?}");
+#[tokio::test(start_paused = true)]
+async fn a_process_that_starts_in_a_pause_serves_everyone_after_it() {
+    assert_a_pause_does_no_lasting_harm(Guard::DropIn, secs(0)).await;
+}
+
+#[cfg(feature = "tonic")]
+#[tokio::test(start_paused = true)]
+async fn a_pause_behind_grpc_ends_when_the_origin_resumes() {
+    assert_a_pause_does_no_lasting_harm(Guard::Grpc, secs(6)).await;
+    assert_a_pause_does_no_lasting_harm(Guard::Grpc, secs(0)).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_process_that_starts_under_full_load_meets_its_clients_deadlines() {
+    for callers in [4, 1_000_000] {
+        let logs: [Log; 2] = beside_control(Guard::DropIn, Plan::elastic(ms(300)), |app| {
+            app.arrivals(500.0, secs(0)..secs(6), move |number, rng| {
+                Call::fresh(number).from(rng.u64(..callers)).deadline(secs(1)).group(HONEST)
+            });
+        })
+        .await;
+        assert_as_good_as_unguarded(&format!("{callers} callers"), &logs);
+    }
+}
+
+/// The misses that every site has. Each takes 2 ms.
+#[derive(Clone, Copy, Debug)]
+enum Noise {
+    Favicon,
+    Scanner,
+}
+
+/// Runs `crowd` on an origin of 800 ms, beside each kind of noise.
+async fn assert_noise_does_the_crowd_no_harm(crowd: impl Fn(&App)) {
+    for guard in [Guard::DropIn, Guard::PrivateTable] {
+        for noise in [Noise::Favicon, Noise::Scanner] {
+            let logs: [Log; 2] = beside_control(guard, Plan::elastic(ms(800)), |app| {
+                app.arrivals(3.0, secs(0)..secs(30), move |number, _| match noise {
+                    Noise::Favicon => Call::missing(0).from(number).size(0.0025),
+                    Noise::Scanner => Call::missing(number).from(FLOODER).size(0.0025),
+                });
+                crowd(app);
+            })
+            .await;
+            assert_as_good_as_unguarded(&format!("{guard:?}, {noise:?}"), &logs);
+            assert_eq!(logs[0].group(HONEST).longest_held(), Duration::ZERO);
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn five_hundred_visitors_who_come_at_once_after_a_few_404s_do_not_wait() {
+    assert_noise_does_the_crowd_no_harm(|app| {
+        app.burst(500, secs(20), |number, _| Call::fresh(number).from(number).group(HONEST));
+    })
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn two_thousand_long_polls_after_a_few_404s_do_not_wait() {
+    assert_noise_does_the_crowd_no_harm(|app| {
+        app.arrivals(400.0, secs(20)..secs(25), |number, _| {
+            Call::fresh(number).from(number).size(30.0).deadline(secs(120)).group(HONEST)
+        });
+    })
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn map_tiles_that_users_cancel_delay_no_others() {
+    let logs: [Log; 2] = beside_control(Guard::DropIn, Plan::elastic(ms(120)), |app| {
+        app.arrivals(150.0, secs(0)..secs(20), |number, rng| {
+            // Forty users are present at a time, and each stays for about 30 tiles.
+            let tile: Call = Call::fresh(number).from(number / 30 + rng.u64(..40));
+            if rng.f64() < 0.4 { tile.deadline(ms(rng.u64(20..60))) } else { tile.group(HONEST) }
+        });
+    })
+    .await;
+    assert_as_good_as_unguarded("tiles", &logs);
+    assert_eq!(logs[0].longest_held(), Duration::ZERO);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_process_that_starts_during_a_crawl_passes_every_health_probe() {
+    let kubelet: Ipv4Addr = Ipv4Addr::new(10, 0, 0, 1);
+    for guard in [Guard::DropIn, Guard::PrivateTable] {
+        let app: App = App::start(guard, Plan::FRAGILE);
+        app.arrivals(300.0, secs(0)..secs(12), |number, _| Call::missing(number).from(number));
+        for second in 3..12 {
+            app.sleep_until(secs(second)).await;
+            assert!(app.report().limit.waiting > 0, "{guard:?}: the crawl is not held back");
+            let probe: Call = Call::fresh(0).from_address(kubelet).size(0.0).deadline(secs(1));
+            let probe: Entry = app.send(probe).await;
+            assert!(probe.is_served() && probe.took().is_zero(), "{guard:?}: {probe:?}");
+        }
+    }
+}
+
+/// A long poll or a slow upload, of about 30 s on an origin of 60 ms.
+fn long(call: Call) -> Call {
+    call.size(500.0).deadline(secs(200))
 }
 
 #[tokio::test(start_paused = true)]
 async fn long_polls_streams_and_slow_uploads_block_nothing() {
-    for long_share in [2, 10, 40] {
-        let urls = Keyspace::urls().start().unwrap();
-        let app = App::new(&urls, by_url(), with_long_requests(Origin::new(ROOMY)));
-        assert_short_requests_are_unharmed(&app, move |app, rng| match rng.u8(..100) {
-            ..15 => (Method::GET, app.unused_key(MISSING)),
-            15..20 => (Method::GET, 0),
-            20..22 => (Method::POST, app.unused_key(HELD_OPEN)),
-            share if share < 22 + long_share => (Method::GET, app.unused_key(HELD_OPEN)),
-            _ => (Method::GET, app.unused_key(FRESH.start)),
+    for long_percent in [2, 10, 40] {
+        let logs: [Log; 2] = beside_control(Guard::DropIn, Plan::elastic(ms(60)), |app| {
+            app.arrivals(100.0, secs(0)..secs(40), move |number, rng| match rng.u8(..100) {
+                0..15 => Call::missing(number).group(HONEST),
+                15..20 => Call::get(0).group(HONEST),
+                20..22 => long(Call::fresh(number).method(Method::POST)),
+                percent if percent < 22 + long_percent => long(Call::fresh(number)),
+                _ => Call::fresh(number).group(HONEST),
+            });
         })
         .await;
+        assert_as_good_as_unguarded(&format!("{long_percent}% long"), &logs);
+        assert_eq!(logs[0].served(), 100.0);
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_filter_that_rejects_half_of_all_lookups_holds_nothing_back() {
-    let existing = Source::keys((0..1000).chain(HELD_OPEN..HELD_OPEN + 1000));
-    let rows = Keyspace::builder("rows").filter(Filter::bloom(existing, NewKeys::Announced));
-    let rows = rows.start().unwrap();
-    let by_id = by_request(|request| key_of(request).parse::<u64>().ok()).existence_is_public();
-    let app = App::new(&rows, by_id, with_long_requests(Origin::new(ROOMY)));
-    assert_short_requests_are_unharmed(&app, |app, rng| match rng.u8(..100) {
-        ..50 => (Method::GET, app.unused_key(MISSING)),
-        50..55 => (Method::GET, HELD_OPEN + rng.u64(..1000)),
-        _ => (Method::GET, rng.u64(..1000)),
-    })
-    .await;
-    assert_eq!(rows.report().limit.waited, 0);
+    let filter: Filter<u64> = Filter::bloom(Source::keys(SCANNED), NewKeys::Announced);
+    let app: App = App::protect(
+        Keyspace::builder("rows").filter(filter),
+        by_id().existence_is_public(),
+        Origin::new(Plan::elastic(ms(60))),
+    );
+    app.arrivals(100.0, secs(0)..secs(40), |number, rng| match rng.u8(..100) {
+        0..50 => Call::missing(number),
+        50..55 => long(Call::get(rng.u64(SCANNED))),
+        _ => Call::get(rng.u64(SCANNED)),
+    });
+    let log: Log = app.finish().await;
+    assert_eq!(log.served(), 100.0);
+    assert_eq!(log.only(|entry| entry.call.answer == StatusCode::OK).longest_held(), secs(0));
+    assert_eq!(app.report().limit.waited, 0);
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_run_of_401s_neither_arms_the_limit_nor_costs_its_caller() {
-    let urls = Keyspace::urls().start().unwrap();
-    let app = App::new(&urls, by_url(), async |_| {
-        sleep(ms(60)).await;
-        respond(StatusCode::UNAUTHORIZED)
-    });
-    let tally = build(&app, 100, RUN).await;
-    assert_eq!(tally.count(StatusCode::UNAUTHORIZED), tally.all().len());
-    assert!(tally.all().len() > 100 * 20_000 / 61 * 95 / 100 && !urls.report().limit.armed);
+async fn a_wave_from_one_caller_waits_for_its_first_find_and_for_250_ms_at_most() {
+    for (service_time, wait) in [(secs(30), ms(250)), (ms(100), ms(100))] {
+        let app: App = App::start(Guard::DropIn, Plan::elastic(service_time).spread(0.0));
+        app.burst(2000, secs(0), |number, _| Call::fresh(number).from(1).deadline(secs(60)));
+        let log: Log = app.finish().await;
+        assert_eq!(log.served(), 100.0);
+        assert_eq!(log.count(|entry| entry.held().is_zero()), 32);
+        let held: Duration = log.longest_held();
+        assert!(held <= ms(250) && held.abs_diff(wait) <= ms(25), "{service_time:?}: {held:?}");
+    }
 }
