@@ -104,7 +104,7 @@ impl Checks {
         })
     }
 
-    /// `own_announcements` is how often [`hear`](Self::hear) will be called because of the check.
+    /// `own_announcements` is how often [`note_announced`](Self::note_announced) will be called because of the check.
     pub(crate) fn suspect(&self, key: HashedKey<'_>, own_announcements: u8) {
         let suspects = &mut *lock(&self.suspects);
         if suspects.oldest_first.len() < MAX_SUSPECTS {
@@ -123,7 +123,7 @@ impl Checks {
 
     /// The key was announced.
     #[inline]
-    pub(crate) fn hear(&self, key: Digest) {
+    pub(crate) fn note_announced(&self, key: Digest) {
         if self.has_suspects.load(SeqCst) {
             let own = &mut lock(&self.suspects).own_announcements;
             if let Some(left) = own.remove(&key).and_then(|left| left.checked_sub(1)) {

@@ -60,3 +60,9 @@ impl LazyTimeout {
         sleep.as_mut().poll(cx)
     }
 }
+
+/// A time for unit tests, counted from a whole second.
+#[cfg(test)]
+pub(crate) fn at_ms(millis: u64) -> Moment {
+    Moment(0).plus(Duration::from_secs(1_000_000) + Duration::from_millis(millis))
+}

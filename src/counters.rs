@@ -20,6 +20,8 @@ pub(crate) enum Event {
     FalsePositive,
     Checked,
     Shadowed,
+    /// A stored answer would have been replayed but for shadow mode.
+    ReplayShadowed,
     /// The confirm query left out a key that the handler had just found.
     Disagreed,
     WrongRejection,

@@ -4,6 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use crate::error::ConfigError;
+use crate::lookup::Verdict;
 
 macro_rules! vocabulary {
     ($(#[$meta:meta])* $name:ident { $($(#[$doc:meta])* $variant:ident = $label:literal,)* }) => {
@@ -70,6 +71,16 @@ impl Outcome {
         matches!(self, Self::Rejected | Self::NegativeHit | Self::Coalesced)
     }
 
+    #[inline]
+    pub(crate) fn of_read(verdict: Verdict) -> Self {
+        match verdict {
+            Verdict::Found | Verdict::Redirected | Verdict::Inconclusive => Self::StorageHit,
+            Verdict::Absent => Self::EmptyHit,
+            Verdict::Error => Self::Error,
+            Verdict::Overloaded | Verdict::Other => Self::Other,
+        }
+    }
+
     pub(crate) fn of_dropped_call() -> Self {
         if std::thread::panicking() { Self::Error } else { Self::Cancelled }
     }
@@ -102,8 +113,8 @@ vocabulary! {
         TooOld = "too_old",
         /// The confirm query failed, or could not answer for this key.
         ConfirmFailed = "confirm_failed",
-        /// The confirm query has not returned a key that is known to exist, or left one out within
-        /// the last minute.
+        /// The confirm query has not returned a key that is known to exist, or rejections are
+        /// paused because it left out a key that the handler found.
         ConfirmUntrusted = "confirm_untrusted",
         /// The confirm query, or an equal request's lookup, took too long or had too many waiting.
         StorageSlow = "storage_slow",
@@ -187,8 +198,8 @@ vocabulary! {
         /// Reject missing keys, replay stored answers and apply the miss limit.
         #[default]
         Enforce = "enforce",
-        /// Count what would have been rejected or made to wait in the miss limit, and call the inner
-        /// service. The layers still replay stored answers. Use it to try a set-up.
+        /// Count what would have been rejected, replayed or made to wait in the miss limit, and call the
+        /// inner service. The layers give no answer of their own. Use it to try a set-up.
         Shadow = "shadow",
         /// Only count.
         Off = "off",

@@ -9,7 +9,7 @@ use std::num::NonZero;
 
 use crate::outcome::Outcome;
 
-/// Stands for a keyspace, a key or an entry.
+/// A short stand-in for a keyspace, a key or a cache entry, which is only ever compared.
 pub(crate) type Tag = Option<NonZero<u64>>;
 
 #[derive(Clone, Copy, Debug)]
@@ -17,17 +17,17 @@ pub(crate) struct Scope {
     pub(crate) keyspace: Tag,
     pub(crate) key: Tag,
     /// The read that a guard further out has decided, or whose answer it will store.
-    pub(crate) read_in_hand: Tag,
+    pub(crate) decided_read: Tag,
     /// The write that a guard further out will announce.
-    pub(crate) write_in_hand: Tag,
-    /// The keyspace in whose miss limit the call holds a place.
-    pub(crate) place_held_in: Tag,
+    pub(crate) announced_write: Tag,
+    /// The keyspace whose miss limit a layer further out has already taken the call through.
+    pub(crate) admitted_by: Tag,
     /// From beneath: how the call ended.
     pub(crate) outcome: Option<Outcome>,
     /// From beneath: some other key was missing, and this keyspace will not hear when it comes.
-    pub(crate) is_second_hand: bool,
+    pub(crate) other_key_missed: bool,
     /// From beneath: some other key was looked up, whether or not it was missing.
-    pub(crate) has_looked_up_other: bool,
+    pub(crate) other_key_looked_up: bool,
 }
 
 thread_local!(static CURRENT: Cell<Scope> = const { Cell::new(Scope::NONE) });
@@ -36,12 +36,12 @@ impl Scope {
     pub(crate) const NONE: Self = Self {
         keyspace: None,
         key: None,
-        read_in_hand: None,
-        write_in_hand: None,
-        place_held_in: None,
+        decided_read: None,
+        announced_write: None,
+        admitted_by: None,
         outcome: None,
-        is_second_hand: false,
-        has_looked_up_other: false,
+        other_key_missed: false,
+        other_key_looked_up: false,
     };
 
     /// The scope of the nearest layer further out.
@@ -57,13 +57,14 @@ impl Scope {
         CURRENT.set(outer);
     }
 
+    /// Runs `work` with this as the scope further out, and keeps the notes that it leaves.
     #[inline]
     pub(crate) fn enter<R>(&mut self, work: impl FnOnce() -> R) -> R {
         let outer = CURRENT.get();
         CURRENT.set(Self {
-            read_in_hand: self.read_in_hand.or(outer.read_in_hand),
-            write_in_hand: self.write_in_hand.or(outer.write_in_hand),
-            place_held_in: self.place_held_in.or(outer.place_held_in),
+            decided_read: self.decided_read.or(outer.decided_read),
+            announced_write: self.announced_write.or(outer.announced_write),
+            admitted_by: self.admitted_by.or(outer.admitted_by),
             ..*self
         });
         let _even_after_a_panic = Leave { scope: self, outer };
@@ -79,9 +80,10 @@ struct Leave<'a> {
 impl Drop for Leave<'_> {
     #[inline]
     fn drop(&mut self) {
-        let heard = CURRENT.replace(self.outer);
-        (self.scope.outcome, self.scope.is_second_hand) = (heard.outcome, heard.is_second_hand);
-        self.scope.has_looked_up_other = heard.has_looked_up_other;
+        let inner: Scope = CURRENT.replace(self.outer);
+        self.scope.outcome = inner.outcome;
+        self.scope.other_key_missed = inner.other_key_missed;
+        self.scope.other_key_looked_up = inner.other_key_looked_up;
     }
 }
 

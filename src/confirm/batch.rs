@@ -12,8 +12,8 @@ use crate::wait::{HeapBytes, Reply, Taker};
 pub(crate) struct Question {
     pub(super) key: KeyText,
     pub(super) asked: Moment,
-    /// False for keys that one caller asks about together, which all count as one request.
-    pub(super) is_alone: bool,
+    /// The keys that one caller asks about together all count as one request.
+    pub(super) is_in_list: bool,
 }
 
 impl HeapBytes for Question {
@@ -52,8 +52,8 @@ impl Batch {
             if taken.is_empty() {
                 return;
             }
-            for (Question { key, asked, is_alone }, reply) in taken {
-                self.lone_requests += usize::from(is_alone);
+            for (Question { key, asked, is_in_list }, reply) in taken {
+                self.lone_requests += usize::from(!is_in_list);
                 self.oldest.get_or_insert(asked);
                 self.keys.entry(key).or_default().push(reply);
             }
@@ -66,13 +66,20 @@ impl Batch {
     }
 
     /// Returns whether the batch had the key.
-    pub(super) fn reply_exists(&mut self, key: &[u8]) -> bool {
+    pub(super) fn reply(&mut self, key: &[u8], presence: Presence) -> bool {
         let Some(replies) = self.keys.remove(key) else { return false };
-        replies.into_iter().for_each(|reply| _ = reply.send(Presence::Exists));
+        send(replies, presence);
         true
     }
 
     pub(super) fn reply_to_all(self, presence: Presence) {
-        self.keys.into_values().flatten().for_each(|reply| _ = reply.send(presence));
+        send(self.keys.into_values().flatten(), presence);
+    }
+}
+
+fn send(replies: impl IntoIterator<Item = Reply<Presence>>, presence: Presence) {
+    for reply in replies {
+        // The request may have hung up.
+        let _ = reply.send(presence);
     }
 }

@@ -14,9 +14,11 @@ pub struct ConfirmHealth {
     /// False if the last call failed, or the query is not trusted. Lookups of missing keys then go
     /// to the miss limit.
     pub available: bool,
-    /// False if the query returned no key when it was last asked for those known to exist, and for a
-    /// minute after it left out one that the inner service found.
+    /// False if the query returned no key when it was last asked for those known to exist, and while
+    /// any route has paused its rejections after a disagreement.
     pub trusted: bool,
+    /// The route whose disagreement began the present pause, if there is one and the route has a name.
+    pub paused_route: Option<String>,
     /// Calls of the query.
     pub queries: u64,
     /// Keys in those calls.
@@ -37,7 +39,10 @@ pub struct ConfirmHealth {
     pub checked: u64,
     /// Requests that would have been rejected but for shadow mode.
     pub shadowed: u64,
-    /// Times that the query left out a key which the inner service had just found.
+    /// Keys that the handler had just found, and that the query left out. One alone may be a deleted
+    /// row that a cache or a replica still had.
+    pub disagreements: u64,
+    /// Those that came within 10 minutes of another. Records like them may have been rejected.
     pub wrong_rejections: u64,
     /// Requests that were passed on because the guard was unsure. Reasons with none are left out.
     pub passed: BTreeMap<PassReason, u64>,
@@ -50,9 +55,14 @@ impl ConfirmHealth {
         totals: &Totals,
         window: &Totals,
     ) -> Self {
+        let mut paused_route: Option<String> = None;
+        if confirm.agreement.is_any_route_paused(now) {
+            paused_route = confirm.agreement.last_route().map(|route| route.to_string());
+        }
         Self {
             available: confirm.readiness(now).is_ok(),
-            trusted: confirm.trust.holds(now),
+            trusted: confirm.is_trusted(now),
+            paused_route,
             queries: totals.events(Event::ConfirmQuery),
             keys: totals.events(Event::ConfirmKey),
             keys_per_query: share(
@@ -66,6 +76,7 @@ impl ConfirmHealth {
             mean_wait_seconds: window.mean_wait_seconds(WaitKind::Confirm),
             checked: totals.events(Event::Checked),
             shadowed: totals.events(Event::Shadowed),
+            disagreements: totals.events(Event::Disagreed),
             wrong_rejections: totals.events(Event::WrongRejection),
             passed: totals.by_reason(PassReason::ALL, Counter::FilterPassed),
         }

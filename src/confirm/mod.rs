@@ -1,8 +1,16 @@
 //! The confirm query: one call of "which of these keys exist?" for all requests that look missing.
+//!
+//! Requests use [`state`], and the [`task`] makes the calls. The query is believed only while it has a
+//! [`proof`] and is in [`agreement`] with the handler, which the [`checks`] test.
 
+mod agreement;
 mod batch;
+pub(crate) mod breaker;
+pub(crate) mod calm;
+pub(crate) mod checks;
 pub(crate) mod health;
+mod missing_share;
+mod proof;
 pub(crate) mod query;
 pub(crate) mod state;
 pub(crate) mod task;
-mod trust;

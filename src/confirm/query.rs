@@ -7,7 +7,7 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 
 use crate::error::BoxError;
-use crate::key::{DecodeKey, EncodedKey};
+use crate::key::{DecodeKey, EncodedKey, Key};
 
 /// What a confirm query knows of the keys that it was asked about. Those in neither list are missing.
 ///
@@ -22,8 +22,8 @@ pub struct Confirmation<K> {
 }
 
 pub(crate) type KeyText = Box<[u8]>;
-type Found = Result<Vec<KeyText>, BoxError>;
-type Call = dyn for<'a> Fn(Vec<&'a [u8]>) -> BoxFuture<'a, Found> + Send + Sync;
+type Answer = Result<Confirmation<KeyText>, BoxError>;
+type Call = dyn for<'a> Fn(&'a [&'a [u8]]) -> BoxFuture<'a, Answer> + Send + Sync;
 
 pub(crate) struct Query {
     call: Box<Call>,
@@ -40,24 +40,32 @@ impl Query {
     where
         K: DecodeKey,
         F: Fn(Vec<K>) -> Fut + Send + Sync + 'static,
-        Fut: Future<Output = Result<Vec<K>, E>> + Send + 'static,
+        Fut: Future<Output = Result<Confirmation<K>, E>> + Send + 'static,
         E: Into<BoxError>,
     {
         let existing = Arc::new(existing);
         let call: Box<Call> = Box::new(move |keys| {
             let existing = existing.clone();
             Box::pin(async move {
-                let keys: Option<_> = keys.into_iter().map(K::decode).collect();
-                let keys = keys.ok_or("`DecodeKey::decode` refused what `Key::encode` wrote")?;
-                let found = existing(keys).await.map_err(Into::into)?;
-                Ok(found.iter().map(|key| EncodedKey::new(key).as_bytes().into()).collect())
+                let keys: Option<Vec<K>> = keys.iter().map(|key| K::decode(key)).collect();
+                let keys: Vec<K> =
+                    keys.ok_or("`DecodeKey::decode` refused what `Key::encode` wrote")?;
+                let answer: Confirmation<K> = existing(keys).await.map_err(Into::into)?;
+                Ok(Confirmation {
+                    existing: encode(&answer.existing),
+                    unsure: encode(&answer.unsure),
+                })
             })
         });
         Self { call, is_exact: false, statements: 1, after_disagreement: Box::new(|| {}) }
     }
 
-    pub(super) async fn run(&self, keys: Vec<&[u8]>) -> Found {
-        let found = AssertUnwindSafe((self.call)(keys)).catch_unwind().await;
-        found.unwrap_or_else(|_| Err("the query panicked".into()))
+    pub(super) async fn run(&self, keys: &[&[u8]]) -> Answer {
+        let answer = AssertUnwindSafe((self.call)(keys)).catch_unwind().await;
+        answer.unwrap_or_else(|_| Err("the query panicked".into()))
     }
+}
+
+fn encode(keys: &[impl Key]) -> Vec<KeyText> {
+    keys.iter().map(|key| EncodedKey::new(key).as_bytes().into()).collect()
 }

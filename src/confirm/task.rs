@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
+use super::agreement::Find;
 use super::batch::{Batch, Presence, Question};
-use super::query::{KeyText, Query};
-use super::state::ConfirmState;
+use super::query::{Confirmation, KeyText, Query};
+use super::state::{ConfirmState, Settings};
 use crate::clock::Clock;
 use crate::counters::{Counter, Counters, Event};
-use crate::label::Label;
 use crate::outcome::PassReason;
 use crate::sync::{Once, lock};
 use crate::wait::Taker;
@@ -68,15 +68,15 @@ impl Confirmer {
 
     pub(crate) async fn run(mut self) {
         loop {
-            let suspected = async {
+            let comparison_is_due = async {
                 wait_until(self.next_comparison).await;
-                self.state.trust.suspected.notified().await;
+                self.state.agreement.has_pending.notified().await;
             };
-            let is_failing = self.state.is_failing.load(Relaxed);
+            let is_failing: bool = self.state.is_failing.load(Relaxed);
             tokio::select! {
-                // Suspects come first, since the next answer may be the wrong one that they show.
+                // Comparisons come first, since the next answer may be the wrong one that they show.
                 biased;
-                () = suspected => self.compare_suspects().await,
+                () = comparison_is_due => self.compare_with_handler().await,
                 () = self.queue.wait_for(1) => self.serve_batch().await,
                 // Checks take all the misses of a calm, so no request might ever show a recovery.
                 () = async { sleep(RETRY_GAP).await }, if is_failing => {
@@ -99,7 +99,8 @@ impl Confirmer {
     }
 
     async fn gather(&self) -> Batch {
-        let (mut batch, max_keys) = (Batch::default(), self.state.settings.max_keys);
+        let max_keys: usize = self.state.settings.max_keys;
+        let mut batch: Batch = Batch::default();
         loop {
             batch.fill_from(&self.queue, max_keys);
             if batch.len() == max_keys || !self.is_paced() || Instant::now() >= self.next_call {
@@ -112,109 +113,145 @@ impl Confirmer {
         }
     }
 
-    /// Replies for the keys that exist. After `Ok`, those left in the batch are missing.
+    /// Replies for the keys that the query names. After `Ok`, those left in the batch are missing.
     async fn answer(&mut self, batch: &mut Batch) -> Result<(), PassReason> {
-        let is_due = !self.query.is_exact && self.state.trust.is_proof_due(self.clock.now());
-        let lost_proof =
-            is_due && !self.prove().await? && self.state.trust.unproven(self.clock.now());
-        // Only an empty answer proves that keys are missing. Any other may have been cut short, or
-        // have had one row for both `alice` and `ALICE`.
-        loop {
-            batch.drop_abandoned();
-            if batch.len() == 0 {
-                break;
-            }
-            let found = self.call(batch.keys()).await?;
-            let answered = found.iter().filter(|key| batch.reply_exists(key)).count();
-            if found.is_empty() || self.query.is_exact {
-                break;
-            }
-            if answered == 0 {
-                self.warn_of_spelling();
-                return Err(PassReason::ConfirmFailed);
-            }
+        let mut has_just_lost_proof: bool = false;
+        if !self.query.is_exact
+            && self.state.proof.is_due(self.clock.now())
+            && !self.prove().await?
+        {
+            has_just_lost_proof = self.state.proof.fail(self.clock.now());
         }
+        self.ask_until_none_is_named(batch).await?;
         // Only now, since a key of the batch may have been the proof.
-        if lost_proof && self.state.trust.is_unproven() {
+        if !self.state.proof.has_failed() {
+            return Ok(());
+        }
+        if has_just_lost_proof {
             tracing::warn!(
                 "the confirm query has returned no key that is known to exist, so nothing is rejected; \
                  unless the table is empty, make the query see every row that the handler can"
             );
         }
-        self.state.trust.holds(self.clock.now()).then_some(()).ok_or(PassReason::ConfirmUntrusted)
+        Err(PassReason::ConfirmUntrusted)
+    }
+
+    async fn ask_until_none_is_named(&mut self, batch: &mut Batch) -> Result<(), PassReason> {
+        loop {
+            batch.drop_abandoned();
+            let asked: usize = batch.len();
+            if asked == 0 {
+                return Ok(());
+            }
+            let answer: Confirmation<KeyText> = self.call(&batch.keys()).await?;
+            for key in &answer.existing {
+                batch.reply(key, Presence::Exists);
+            }
+            for key in &answer.unsure {
+                batch.reply(key, Presence::Unsure(PassReason::ConfirmFailed));
+            }
+            if self.proves_the_rest_missing(&answer) {
+                return Ok(());
+            }
+            if batch.len() == asked {
+                self.warn_of_spelling();
+                return Err(PassReason::ConfirmFailed);
+            }
+        }
+    }
+
+    /// A user's answer that holds a key may have been cut short, or have had one row for both `alice`
+    /// and `ALICE`. So the other keys are asked for again.
+    fn proves_the_rest_missing(&self, answer: &Confirmation<KeyText>) -> bool {
+        self.query.is_exact || answer.existing.is_empty() && answer.unsure.is_empty()
     }
 
     /// Asks for one key that existed lately after another, since any may just have been deleted.
     /// Returns whether one came back.
     async fn prove(&mut self) -> Result<bool, PassReason> {
-        for _ in 0..self.state.trust.begin_proof((self.scanned_keys)()) {
-            let Some(key) = self.state.trust.proof_key() else { break };
-            // The key itself may be what fails the query.
-            let found = self.call(vec![&key]).await;
-            if !found.inspect_err(|_| self.state.trust.put_proof_key_last())?.is_empty() {
-                return Ok(true);
+        for _ in 0..self.state.proof.begin((self.scanned_keys)()) {
+            let Some(key) = self.state.proof.first_key() else { break };
+            match self.call(&[&key]).await {
+                Ok(answer) if answer.existing.is_empty() => self.state.proof.drop_first_key(),
+                Ok(_) => return Ok(true),
+                Err(reason) => {
+                    // The key itself may be what fails the query.
+                    self.state.proof.put_first_key_last();
+                    return Err(reason);
+                }
             }
-            self.state.trust.drop_proof_key();
         }
         Ok(false)
     }
 
-    async fn compare_suspects(&mut self) {
+    /// Asks the query for keys that the handler has found.
+    async fn compare_with_handler(&mut self) {
         self.next_comparison = Instant::now() + COMPARISON_GAP;
-        let mut suspects = self.state.trust.take_suspects();
-        suspects.truncate(self.state.settings.max_keys);
-        while !suspects.is_empty() {
-            let Ok(found) = self.call(suspects.iter().map(|key| &**key).collect()).await else {
-                return;
-            };
-            let asked = suspects.len();
-            suspects.retain(|key| !found.contains(key));
-            if found.is_empty() {
-                return self.disagree(&suspects[0]);
+        let mut finds: Vec<Find> = self.state.agreement.take_pending();
+        finds.truncate(self.state.settings.max_keys);
+        while !finds.is_empty() {
+            let asked: usize = finds.len();
+            let keys: Vec<&[u8]> = finds.iter().map(|find| &*find.key).collect();
+            let Ok(answer) = self.call(&keys).await else { return };
+            finds.retain(|find| {
+                !answer.existing.contains(&find.key) && !answer.unsure.contains(&find.key)
+            });
+            if self.proves_the_rest_missing(&answer) {
+                break;
             }
-            if suspects.len() == asked {
+            if finds.len() == asked {
                 return self.warn_of_spelling();
             }
         }
+        for find in &finds {
+            self.disagree(find);
+        }
     }
 
-    fn disagree(&self, key: &[u8]) {
-        (self.query.after_disagreement)();
+    fn disagree(&self, find: &Find) {
+        let Some(trip) = self.state.agreement.disagree(find, self.clock.now()) else { return };
         self.counters.event(Event::Disagreed);
-        self.counters.event(Event::WrongRejection);
-        if self.state.trust.disagreed(self.clock.now()) {
-            tracing::warn!(
-                key = self.state.settings.log_keys.then(|| Label::new(key).to_string()),
-                "the confirm query left out a key that the handler finds, so nothing is rejected until \
-                 they have agreed for a minute; make the query read the primary, and see every row that \
-                 the handler can"
-            );
+        if !trip.is_first {
+            self.counters.event(Event::WrongRejection);
         }
+        if !trip.is_news {
+            return;
+        }
+        // So that every find is compared while the keyspace pauses.
+        self.state.calm.end();
+        (self.query.after_disagreement)();
+        tracing::warn!(
+            route = find.route.map(|route| route.to_string()),
+            pause_seconds = trip.pause.as_secs(),
+            key = self.state.settings.key_privacy.for_log(&find.key),
+            "the confirm query left out a key that the handler finds, so rejections pause; the row may \
+             just have been deleted, or still be in a cache or a replica; if this repeats, the handler may \
+             change the key or answer 2xx for a missing one, or the query may not see every row"
+        );
     }
 
     fn is_paced(&self) -> bool {
         self.requests_overlap || self.state.settings.calls_per_second.is_some()
     }
 
-    async fn call(&mut self, keys: Vec<&[u8]>) -> Result<Vec<KeyText>, PassReason> {
-        let settings = self.state.settings;
-        if self.is_paced() && keys.len() < settings.max_keys {
+    async fn call(&mut self, keys: &[&[u8]]) -> Result<Confirmation<KeyText>, PassReason> {
+        let Settings { max_keys, max_wait, calls_per_second, .. } = self.state.settings;
+        if self.is_paced() && keys.len() < max_keys {
             wait_until(self.next_call).await;
         }
-        let rate =
-            settings.calls_per_second.unwrap_or(STATEMENTS_PER_SECOND / self.query.statements);
+        let rate: u32 = calls_per_second.unwrap_or(STATEMENTS_PER_SECOND / self.query.statements);
         self.next_call = Instant::now() + Duration::from_secs(1) / rate;
         // A call that no request waits for holds up the queue all the same.
         self.state.oldest_asked.fetch_min(self.clock.now().0, Relaxed);
         self.counters.event(Event::ConfirmQuery);
         self.counters.add_many(Counter::Event(Event::ConfirmKey), keys.len() as u64);
-        match timeout(settings.max_wait, self.query.run(keys)).await {
-            Ok(Ok(found)) => {
-                self.note_success(&found);
-                Ok(found)
+        match timeout(max_wait, self.query.run(keys)).await {
+            Ok(Ok(answer)) => {
+                self.note_success(&answer.existing);
+                Ok(answer)
             }
             Ok(Err(error)) => {
-                self.note_failure(&error.to_string());
+                self.note_failure(&self.state.settings.key_privacy.redact(error.to_string(), keys));
                 Err(PassReason::ConfirmFailed)
             }
             Err(_) => {
@@ -224,9 +261,9 @@ impl Confirmer {
         }
     }
 
-    fn note_success(&mut self, found: &[KeyText]) {
-        if !found.is_empty() {
-            self.state.trust.proven(found, self.clock.now());
+    fn note_success(&mut self, existing: &[KeyText]) {
+        if !existing.is_empty() {
+            self.state.proof.succeed(existing, self.clock.now());
         }
         self.state.is_failing.store(false, Relaxed);
         if std::mem::take(&mut self.owes_recovery_notice) {
@@ -239,8 +276,8 @@ impl Confirmer {
         self.counters.event(Event::ConfirmFailed);
         self.state.is_failing.store(true, Relaxed);
         if Instant::now() >= self.next_failure_warning {
-            (self.next_failure_warning, self.owes_recovery_notice) =
-                (Instant::now() + WARNING_GAP, true);
+            self.next_failure_warning = Instant::now() + WARNING_GAP;
+            self.owes_recovery_notice = true;
             // As text in quotes, since it may hold what a client sent.
             tracing::warn!(error, "the confirm query fails, so its requests go to the miss limit");
         }

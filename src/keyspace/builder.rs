@@ -115,7 +115,30 @@ impl<K: Key> KeyspaceBuilder<K> {
         Fut: Future<Output = Result<Vec<K>, E>> + Send + 'static,
         E: Into<BoxError>, // In a closure, name it: `Ok::<_, BoxError>(..)`.
     {
-        Self { confirm: Some(Query::new(existing)), ..self }
+        let sure_of_all = |existing: Vec<K>| Confirmation { existing, unsure: Vec::new() };
+        self.confirm_or_unsure(move |keys| existing(keys).map_ok(sure_of_all))
+    }
+
+    /// As [`confirm`](Self::confirm), for a query that cannot look every key up. It has a third answer
+    /// for a key, "unsure". Such a key is not rejected, and the miss limit treats it as unknown.
+    ///
+    /// ```
+    /// # use tower_miss_guard::{BoxError, Confirmation, Keyspace};
+    /// # async fn existing_in_store(names: Vec<String>) -> Result<Vec<String>, BoxError> { Ok(names) }
+    /// let names = Keyspace::<String>::builder("names").confirm_or_unsure(async |names| {
+    ///     // This store cannot be asked about other text.
+    ///     let (ascii, unsure) = names.into_iter().partition(|name| name.is_ascii());
+    ///     Ok::<_, BoxError>(Confirmation { existing: existing_in_store(ascii).await?, unsure })
+    /// });
+    /// ```
+    pub fn confirm_or_unsure<F, Fut, E>(self, query: F) -> Self
+    where
+        K: DecodeKey,
+        F: Fn(Vec<K>) -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = Result<Confirmation<K>, E>> + Send + 'static,
+        E: Into<BoxError>,
+    {
+        Self { confirm: Some(Query::new(query)), ..self }
     }
 
     /// As [`confirm`](Self::confirm), for a query that this crate wrote. It answers for every key, as
@@ -132,11 +155,9 @@ impl<K: Key> KeyspaceBuilder<K> {
         F: Fn(Vec<K>) -> Fut + Send + Sync + 'static,
         Fut: Future<Output = Result<Confirmation<K>, BoxError>> + Send + 'static,
     {
-        let mut query = Query::new(move |keys| {
-            existing(keys)
-                .map_ok(|answer| answer.existing.into_iter().chain(answer.unsure).collect())
-        });
-        (query.is_exact, query.statements) = (true, statements);
+        let mut query: Query = Query::new(existing);
+        query.is_exact = true;
+        query.statements = statements;
         query.after_disagreement = Box::new(after_disagreement);
         Self { confirm: Some(query), ..self }
     }
@@ -167,10 +188,11 @@ impl<K: Key> KeyspaceBuilder<K> {
         Self { max_confirm_keys, ..self }
     }
 
-    /// Makes the [miss limit](crate::MissLimitLayer) let at most this many requests a second through
-    /// that then miss or fail. Set it for storage with a quota or a bill, which latency does not show.
+    /// Holds callers who mostly miss to this many misses a second between them, whether or not the
+    /// [miss limit](crate::MissLimitLayer) is armed. Set it for storage with a quota or a bill, or that
+    /// sheds load at once, since latency shows none of these.
     ///
-    /// Requests that skip the limit's queue are not counted, so leave room for those of your quota.
+    /// Other callers' misses use up the same allowance, but those callers never wait for it.
     pub fn misses_per_second(mut self, rate: impl Into<f64>) -> Self {
         self.limit.misses_per_second = Some(rate.into());
         self

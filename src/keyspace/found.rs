@@ -18,18 +18,19 @@ impl Default for FoundLately {
 }
 
 impl FoundLately {
+    /// Whether no request with this mark has missed since, so that the guards need not look at it.
     #[inline]
-    pub(crate) fn skips_guards(&self, mark: u64) -> bool {
+    pub(crate) fn is_always_found(&self, mark: u64) -> bool {
         self.0.flag(mark) == Some(ONLY_FOUND)
     }
 
     #[inline]
-    pub(super) fn contains(&self, mark: u64) -> bool {
+    pub(crate) fn contains(&self, mark: u64) -> bool {
         self.0.contains(mark)
     }
 
     #[inline]
-    pub(super) fn note_found(&self, mark: u64, was_missed_lately: impl FnOnce() -> bool) {
+    pub(crate) fn note_found(&self, mark: u64, was_missed_lately: impl FnOnce() -> bool) {
         if !self.contains(mark) {
             self.0.set(mark, if was_missed_lately() { ALSO_MISSED } else { ONLY_FOUND });
         }
@@ -37,7 +38,7 @@ impl FoundLately {
 
     /// The second miss takes the mark away.
     #[inline]
-    pub(super) fn note_missing(&self, mark: u64) {
+    pub(crate) fn note_missing(&self, mark: u64) {
         match self.0.flag(mark) {
             Some(ONLY_FOUND) => self.0.set(mark, ALSO_MISSED),
             Some(ALSO_MISSED) => self.0.remove(mark),

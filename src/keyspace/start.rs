@@ -14,8 +14,8 @@ use tracing::Instrument;
 use super::builder::KeyspaceBuilder;
 use super::handle::{Keyspace, Running};
 use super::peers::FeedPeers;
-use super::state::{Certainty, KeyspaceState, Stored};
-use super::suspects::count_wrong_rejections;
+use super::state::{KeyspaceKind, KeyspaceState, Stored};
+use super::unannounced::count_wrong_rejections;
 use crate::checks::{self, Checks};
 use crate::clock::Clock;
 use crate::confirm::state::{self as confirm, ConfirmState};
@@ -29,6 +29,7 @@ use crate::filter::rebuild::context::Context;
 use crate::filter::rebuild::task::{Plan, keep_current};
 use crate::filter::state::Environment;
 use crate::key::{Key, secret_seed};
+use crate::key_privacy::KeyPrivacy;
 use crate::limit::Limit;
 use crate::negative::store::NegativeStore;
 use crate::observe::alarm::Alarm;
@@ -81,6 +82,7 @@ impl<K: Key> KeyspaceBuilder<K> {
         let seed = || secret_seed().map_err(|error| ConfigError::new("runtime", error));
         let (name, clock) = (Arc::<str>::from(self.name), Clock::start());
         let counters = Arc::new(Counters::default());
+        let key_privacy: Arc<KeyPrivacy> = Arc::new(KeyPrivacy::new(self.log_keys));
         let environment = Environment {
             keyspace: name.clone(),
             clock,
@@ -101,44 +103,44 @@ impl<K: Key> KeyspaceBuilder<K> {
         let observer = Observer::new(self.window, self.negative.lifetime, clock, counters.clone());
 
         let (mut confirmer, mut follower) = (None, None);
-        let certainty = if let Some(query) = self.confirm {
+        let kind = if let Some(query) = self.confirm {
             let (state, queue) = ConfirmState::new(confirm::Settings {
                 calls_per_second: self.confirms_per_second,
                 max_keys: self.max_confirm_keys,
                 max_wait: self.negative.max_wait,
                 has_checks: checks.one_in > 0,
-                log_keys: self.log_keys,
+                key_privacy: key_privacy.clone(),
             });
             let (state, filter) = (Arc::new(state), filter.clone());
             let scanned =
                 Box::new(move || filter.iter().flat_map(|filter| filter.sample()).collect());
             confirmer =
                 Some(Confirmer::new(state.clone(), queue, query, scanned, clock, counters.clone()));
-            Certainty::Confirmed(state)
+            KeyspaceKind::Confirmed(state)
         } else {
             let id = format!("{:032x}", u128::from_le_bytes(seed()?));
             let member = Member::new(&name, &K::kind(), &id, self.feed_settings.timeout);
             follower = self
                 .feed
                 .map(|log| Follower::new(log, member, self.feed_settings, counters.clone()));
-            Certainty::Stored(Stored {
+            KeyspaceKind::Stored(Stored {
                 negative: Arc::new(NegativeStore::new(self.negative)?),
                 feed: follower.as_ref().map(|follower| follower.feed.clone()),
                 checks: Arc::new(Checks::new(checks)),
+                new_urls_found: Default::default(),
             })
         };
         let state = Arc::new(KeyspaceState {
             hasher: SipHasher13::new_with_key(&seed()?),
             limit: Arc::new(Limit::new(self.limit, clock, counters.clone())?),
-            has_secret_keys: Arc::default(),
             mounted: Default::default(),
             found_lately: Default::default(),
             mode: (self.mode as usize).into(),
-            log_keys: self.log_keys,
+            key_privacy,
             name,
             clock,
             counters,
-            certainty,
+            kind,
             filter,
             observer,
         });
@@ -161,11 +163,12 @@ fn spawn_tasks(
 
     let observed = state.clone();
     spawn(Box::pin(async move {
-        let export = || {
+        let after_tick = || {
+            observed.tick();
             #[cfg(feature = "metrics")]
             super::metrics::export(&observed);
         };
-        observed.observer.run(&observed.name, alarm, || observed.guards(), export).await;
+        observed.observer.run(&observed.name, alarm, || observed.guards(), after_tick).await;
     }));
     spawn(Box::pin(count_wrong_rejections(state.clone())));
     spawn(Box::pin(state.limit.clone().run()));

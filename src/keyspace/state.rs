@@ -11,18 +11,20 @@ use siphasher::sip128::SipHasher13;
 use super::found::FoundLately;
 use super::stages::Stages;
 use crate::checks::Checks;
-use crate::clock::Clock;
+use crate::clock::{Clock, Moment};
 use crate::confirm::state::ConfirmState;
 use crate::counters::Counters;
 use crate::feed::Action;
 use crate::feed::connection::Feed;
 use crate::filter::state::FilterState;
 use crate::key::Digest;
+use crate::key_privacy::KeyPrivacy;
 use crate::limit::Limit;
 use crate::negative::store::NegativeStore;
 use crate::observe::diagnosis::Guards;
 use crate::observe::observer::Observer;
 use crate::outcome::{Mode, PassReason};
+use crate::per_second::PerSecond;
 use crate::scope::Tag;
 use crate::sync::Once;
 
@@ -31,20 +33,18 @@ pub(crate) struct KeyspaceState {
     pub(crate) hasher: SipHasher13,
     pub(crate) clock: Clock,
     pub(crate) counters: Arc<Counters>,
-    pub(crate) certainty: Certainty,
+    pub(crate) kind: KeyspaceKind,
     pub(crate) filter: Option<Arc<FilterState>>,
     pub(crate) limit: Arc<Limit>,
     pub(crate) observer: Observer,
     pub(crate) found_lately: FoundLately,
     pub(crate) mounted: Mounted,
     pub(super) mode: AtomicUsize,
-    pub(super) log_keys: bool,
-    /// Set by a layer whose keys are credentials.
-    pub(crate) has_secret_keys: Arc<Once>,
+    pub(crate) key_privacy: Arc<KeyPrivacy>,
 }
 
 /// How the keyspace becomes certain that a key is missing.
-pub(crate) enum Certainty {
+pub(crate) enum KeyspaceKind {
     /// A call of the confirm query that began after the request did not find the key.
     Confirmed(Arc<ConfirmState>),
     /// The filter lacks the key, or this very request was answered "not found" a while ago.
@@ -55,12 +55,14 @@ pub(crate) struct Stored {
     pub(crate) negative: Arc<NegativeStore>,
     pub(crate) feed: Option<Arc<Feed>>,
     pub(crate) checks: Arc<Checks>,
+    /// Reads of a URL that was not known, and that found their record.
+    pub(super) new_urls_found: PerSecond<256>,
 }
 
 /// The stages that a layer has been made for, or that a direct call has used.
 #[derive(Default)]
 pub(crate) struct Mounted {
-    filter: Once,
+    pub(super) filter: Once,
     cache: Once,
     pub(super) limit: Once,
     /// By a `HitRateLayer` of its own.
@@ -71,13 +73,18 @@ pub(crate) struct Mounted {
 impl Mounted {
     #[inline]
     pub(crate) fn note(&self, stages: Stages) {
-        let all = [
-            (stages.filter, &self.filter),
-            (stages.cache, &self.cache),
-            (stages.limit, &self.limit),
-            (!stages.protects(), &self.hit_rate),
-        ];
-        all.iter().filter(|(is_used, _)| *is_used).for_each(|(_, stage)| _ = stage.first());
+        if stages.filter {
+            self.filter.first();
+        }
+        if stages.cache {
+            self.cache.first();
+        }
+        if stages.limit {
+            self.limit.first();
+        }
+        if !stages.protects() {
+            self.hit_rate.first();
+        }
     }
 }
 
@@ -98,12 +105,14 @@ impl KeyspaceState {
         Digest::of(&self.hasher, key)
     }
 
+    #[inline]
     pub(crate) fn confirm(&self) -> Option<&ConfirmState> {
-        if let Certainty::Confirmed(confirm) = &self.certainty { Some(confirm) } else { None }
+        if let KeyspaceKind::Confirmed(confirm) = &self.kind { Some(confirm) } else { None }
     }
 
+    #[inline]
     pub(crate) fn stored(&self) -> Option<&Stored> {
-        if let Certainty::Stored(stored) = &self.certainty { Some(stored) } else { None }
+        if let KeyspaceKind::Stored(stored) = &self.kind { Some(stored) } else { None }
     }
 
     pub(crate) fn feed(&self) -> Option<&Arc<Feed>> {
@@ -138,12 +147,32 @@ impl KeyspaceState {
         self.filter.as_ref().map_or(Ok(()), |filter| filter.readiness(now))
     }
 
-    /// The key exists, although it may have looked missing.
-    pub(super) fn learn(&self, key: Digest) {
-        self.filter.iter().for_each(|filter| filter.admit(key));
-        match &self.certainty {
-            Certainty::Confirmed(confirm) => confirm.note_exists(key),
-            Certainty::Stored(stored) => stored.checks.hear(key),
+    /// Called once a second.
+    pub(super) fn tick(&self) {
+        match &self.kind {
+            KeyspaceKind::Confirmed(confirm) => confirm.calm.tick(),
+            KeyspaceKind::Stored(stored) => stored.new_urls_found.reset(),
+        }
+    }
+
+    pub(super) fn add_to_filter(&self, key: Digest) {
+        if let Some(filter) = &self.filter {
+            filter.admit(key);
+        }
+    }
+
+    pub(super) fn was_missing_lately(&self, key: Digest) -> bool {
+        match &self.kind {
+            KeyspaceKind::Confirmed(confirm) => confirm.was_missing_lately(key),
+            KeyspaceKind::Stored(stored) => stored.negative.was_missing_lately(key),
+        }
+    }
+
+    /// A key that the filter has was answered "missing", so it is unknown until it is found again.
+    pub(super) fn note_missing(&self, key: Digest, now: Moment) {
+        match &self.kind {
+            KeyspaceKind::Confirmed(confirm) => confirm.note_missing(key),
+            KeyspaceKind::Stored(stored) => stored.negative.note_missing(key, now),
         }
     }
 
@@ -154,19 +183,36 @@ impl KeyspaceState {
         keys: impl IntoIterator<Item = &'k [u8]>,
         hold: Duration,
     ) {
-        let now = self.clock.now();
-        let forget = |key| self.stored().map(|stored| stored.negative.invalidate(key, hold, now));
-        for key in keys.into_iter().map(|key| self.digest(key)) {
+        let now: Moment = self.clock.now();
+        for key in keys {
+            let key: Digest = self.digest(key);
             if action == Action::Created {
-                self.learn(key);
+                self.note_created(key);
             }
-            forget(Some(key));
+            self.forget_answers(Some(key), hold, now);
         }
         if matches!(action, Action::Clear | Action::Resync) {
-            forget(None);
+            self.forget_answers(None, hold, now);
         }
-        if action == Action::Resync {
-            self.filter.iter().for_each(|filter| filter.stand_down());
+        if action == Action::Resync
+            && let Some(filter) = &self.filter
+        {
+            filter.stand_down();
+        }
+    }
+
+    fn note_created(&self, key: Digest) {
+        self.add_to_filter(key);
+        match &self.kind {
+            KeyspaceKind::Confirmed(confirm) => confirm.note_exists(key),
+            KeyspaceKind::Stored(stored) => stored.checks.note_announced(key),
+        }
+    }
+
+    /// For one key, or for all.
+    fn forget_answers(&self, key: Option<Digest>, hold: Duration, now: Moment) {
+        if let Some(stored) = self.stored() {
+            stored.negative.invalidate(key, hold, now);
         }
     }
 }

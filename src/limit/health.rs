@@ -1,6 +1,9 @@
+use std::sync::MutexGuard;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::Limit;
+use super::gate::Gate;
+use crate::clock::Moment;
 use crate::counters::{Event, Totals};
 use crate::outcome::WaitKind;
 use crate::sync::lock;
@@ -12,10 +15,10 @@ use crate::sync::lock;
 pub struct LimitHealth {
     /// False after [`without_miss_limit`](crate::KeyspaceBuilder::without_miss_limit).
     pub enabled: bool,
-    /// Whether a quarter of recent unknown keys were missing. Only then, or when the queue is full,
-    /// is a request refused.
+    /// Whether misses have kept storage busy within the last 10 s, so that callers who mostly miss need
+    /// a place. That alone is no cause for alarm.
     pub armed: bool,
-    /// How many requests that may miss can run at once.
+    /// How many of those callers' requests can run at once while the limit is armed.
     pub places: u64,
     /// How many of those places are taken now.
     pub places_taken: u64,
@@ -33,13 +36,15 @@ pub struct LimitHealth {
 
 impl LimitHealth {
     pub(crate) fn of(limit: &Limit, totals: &Totals, window: &Totals) -> Self {
-        let (places, now) = (lock(&limit.places), limit.clock.now());
+        let mut gate: MutexGuard<'_, Gate> = lock(&limit.gate);
+        let now: Moment = limit.clock.now();
+        let enabled: bool = limit.is_enabled.load(Relaxed);
         Self {
-            enabled: limit.is_enabled.load(Relaxed),
-            armed: limit.is_armed(now),
-            places: places.total() as u64,
-            places_taken: places.taken_at(now) as u64,
-            waiting: places.waiting() as u64,
+            enabled,
+            armed: enabled && gate.arming.is_armed(now),
+            places: gate.places.total(now) as u64,
+            places_taken: gate.places.taken(now) as u64,
+            waiting: gate.waiting() as u64,
             waited: totals.waits(WaitKind::Limit),
             mean_wait_seconds: window.mean_wait_seconds(WaitKind::Limit),
             refused: totals.events(Event::Refused),

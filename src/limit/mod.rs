@@ -1,38 +1,50 @@
-//! The miss limit: an adaptive limit on requests that may miss, served in order of each caller's
-//! record. This file says who skips it, and how each request changes its caller's score.
+//! The miss limit: admission control for requests that are likely to miss.
+//!
+//! A request joins the queue only if all three hold. Every other request goes straight on.
+//!
+//! 1. Misses keep storage busy ([`arming`]), or the user has set `misses_per_second` ([`allowance`]).
+//! 2. Its key is unknown. The keyspace decides that, and a known key never comes to [`Limit::enter`].
+//! 3. Its caller mostly misses ([`record`]), or is new and other newcomers do ([`newcomers`]).
+//!
+//! The [`queue`] hands out [`places`], whose number follows from the [`backlog`]. The one other wait is
+//! for the first answers to one caller's [`bursts`]. Each of these is a rule with no clock and no task.
+//! [`callers`] joins those that need no lock, and [`gate`] the others.
 
+mod allowance;
 mod arming;
-mod concurrency;
+mod backlog;
+mod bursts;
+mod callers;
+mod fading;
+mod gate;
 pub(crate) mod health;
+mod newcomers;
 mod places;
-mod scores;
+mod queue;
+mod record;
+mod records;
 
-use std::hash::BuildHasher;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use foldhash::quality::RandomState;
 use futures::FutureExt;
-use futures::channel::oneshot;
 use tokio::sync::Notify;
 
-use self::arming::Arming;
-pub(crate) use self::places::Ending;
-use self::places::{Now, Place, Places, Running, Turn};
-use self::scores::{CallerId, Scores};
-use crate::caller;
+use self::arming::ARMED_FOR;
+use self::callers::Callers;
+use self::gate::{Gate, Waiting};
+use self::places::Lease;
+use self::record::{Rank, Record};
+use crate::caller::CallerId;
 use crate::clock::{Clock, Moment};
 use crate::counters::{Counters, Event};
 use crate::error::ConfigError;
 use crate::sync::lock;
 
-const TICK: Duration = Duration::from_millis(5);
-/// What a miss adds to a score, and what a find takes off. So a caller falls into debt only if more
-/// than a third of its requests miss.
-const MISS: f32 = 2.0;
-const FIND: f32 = 1.0;
+/// How often waiters are judged again.
+const TICK: Duration = Duration::from_millis(10);
 
 #[derive(Clone, Copy)]
 pub(crate) struct Settings {
@@ -40,59 +52,100 @@ pub(crate) struct Settings {
     pub(crate) misses_per_second: Option<f64>,
 }
 
-/// How likely a request is to miss.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Risk {
-    KnownKey,
-    UnknownKey,
-    Write,
+/// What the limit knows of a request.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Arrival {
+    pub(crate) caller: Option<CallerId>,
+    pub(crate) is_write: bool,
 }
 
-/// What the limit may do with a request for which it has no place.
+/// What the limit may do with a request that should wait.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Holding {
     Hold,
     /// Count it, and let it go on.
     Shadow,
-    /// Nothing: the request only counts towards its caller's score.
+    /// Nothing. Its answer is still evidence.
     Never,
+}
+
+/// How a request for an unknown key ended. Only the first two say anything of its caller.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Ending {
+    Found,
+    /// "Not found", or an answer that may stand for it, such as 401 or 403.
+    Missed,
+    Failed,
+    HungUp,
+}
+
+/// What a caller's record says of its next unknown key.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Standing {
+    /// It mostly misses, or is new and other newcomers do.
+    pub(crate) is_likely_to_miss: bool,
+    /// It can be told from others, has found something, and has missed little.
+    pub(crate) is_regular: bool,
+}
+
+/// What a running request must give back.
+#[derive(Clone, Copy)]
+enum Slot {
+    None,
+    /// It counts towards its caller's burst.
+    InBurst,
+    Place(Lease),
+}
+
+impl Slot {
+    #[inline]
+    fn without_place(callers: &Callers, arrival: Arrival, record: Record, now: Moment) -> Self {
+        if callers.count_in_burst(arrival, record, now) { Self::InBurst } else { Self::None }
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Admission {
+    since: Moment,
+    slot: Slot,
+}
+
+enum Progress {
+    Waiting(Waiting),
+    Admitted(Admission),
+    Refused,
 }
 
 /// A request in the limit. It must be handed to [`Limit::leave`].
 pub(crate) struct Ticket {
-    caller: CallerId,
-    risk: Risk,
-    waiting: Option<(Turn, oneshot::Receiver<Place>)>,
-    place: Option<Place>,
-    /// Set if it skipped a queue.
-    bypass: Option<Running>,
+    arrival: Arrival,
+    progress: Progress,
 }
 
 impl Ticket {
+    #[inline]
     pub(crate) fn is_waiting(&self) -> bool {
-        self.waiting.is_some()
-    }
-
-    pub(crate) fn holds_place(&self) -> bool {
-        self.place.is_some()
+        matches!(self.progress, Progress::Waiting(_))
     }
 
     /// Gives false if the request is refused.
     pub(crate) fn poll_admitted(&mut self, cx: &mut Context<'_>) -> Poll<bool> {
-        let Some((_, place)) = &mut self.waiting else { return Poll::Ready(true) };
-        (self.place, self.waiting) = (ready!(place.poll_unpin(cx)).ok(), None);
-        Poll::Ready(self.holds_place())
+        if let Progress::Waiting(waiting) = &mut self.progress {
+            let admission = ready!(waiting.admission.poll_unpin(cx));
+            self.progress = admission.map_or(Progress::Refused, Progress::Admitted);
+        }
+        Poll::Ready(matches!(self.progress, Progress::Admitted(_)))
     }
 }
 
 pub(crate) struct Limit {
     /// Cleared by the user, or when the task that ends waits has stopped.
     is_enabled: AtomicBool,
-    hasher: RandomState,
-    scores: Scores,
-    arming: Arming,
-    places: Mutex<Places>,
-    has_queue: AtomicBool,
+    has_allowance: bool,
+    callers: Callers,
+    gate: Mutex<Gate>,
+    /// A copy of the gate's, which can be read without the lock.
+    armed_until: AtomicU64,
     queue_began: Notify,
     clock: Clock,
     counters: Arc<Counters>,
@@ -104,144 +157,172 @@ impl Limit {
         clock: Clock,
         counters: Arc<Counters>,
     ) -> Result<Self, ConfigError> {
-        let is_valid = misses_per_second.is_none_or(|rate| rate > 0.0 && rate.is_finite());
-        ConfigError::unless(is_valid, "misses_per_second", "must be above 0")?;
-        let is_valid = is_enabled || misses_per_second.is_none();
-        ConfigError::unless(is_valid, "misses_per_second", "needs the miss limit, which is off")?;
+        if let Some(rate) = misses_per_second {
+            let setting: &str = "misses_per_second";
+            ConfigError::unless(rate > 0.0 && rate.is_finite(), setting, "must be above 0")?;
+            ConfigError::unless(is_enabled, setting, "needs the miss limit, which is off")?;
+        }
         Ok(Self {
             is_enabled: is_enabled.into(),
-            hasher: RandomState::default(),
-            scores: Scores::new(),
-            arming: Arming::default(),
-            places: Mutex::new(Places::new(misses_per_second)),
-            has_queue: AtomicBool::new(false),
+            has_allowance: misses_per_second.is_some(),
+            callers: Callers::new(),
+            gate: Mutex::new(Gate::new(misses_per_second, clock.now())),
+            armed_until: AtomicU64::new(0),
             queue_began: Notify::new(),
             clock,
             counters,
         })
     }
 
-    fn id_of(&self, caller: Option<caller::CallerId>) -> CallerId {
-        caller.map_or(CallerId::default(), |caller| CallerId(self.hasher.hash_one(caller)))
-    }
-
     #[inline]
-    pub(crate) fn is_armed(&self, now: Moment) -> bool {
-        self.arming.is_armed(now)
+    fn is_armed(&self, now: Moment) -> bool {
+        now.0 < self.armed_until.load(Relaxed)
     }
 
-    pub(crate) fn is_in_debt(&self, caller: Option<caller::CallerId>, now: Moment) -> bool {
-        self.scores.get(self.id_of(caller), now).is_debt()
+    /// Runs `work` under the lock, with the present time.
+    fn with_gate<T>(&self, work: impl FnOnce(&mut Gate, Moment) -> T) -> T {
+        let mut gate: MutexGuard<'_, Gate> = lock(&self.gate);
+        let result: T = work(&mut gate, self.clock.now());
+        self.armed_until.store(gate.arming.armed_until().0, Relaxed);
+        let has_queue: bool = gate.waiting() > 0;
+        if !self.callers.has_queue.swap(has_queue, Relaxed) && has_queue {
+            self.queue_began.notify_one();
+        }
+        result
     }
 
-    /// A key that was not known to exist was found, or was not.
+    pub(crate) fn standing(&self, arrival: Arrival, now: Moment) -> Standing {
+        let record: Record = self.callers.records.get(arrival.caller, now);
+        Standing {
+            is_likely_to_miss: self.callers.rank(arrival, record, now).is_some(),
+            is_regular: arrival.caller.is_some() && record.is_regular(),
+        }
+    }
+
+    /// A request for an unknown key is about to go to the handler.
     #[inline]
-    pub(crate) fn note_unknown_key(&self, is_missing: bool, now: Moment) {
-        self.arming.note(is_missing, now);
+    pub(crate) fn enter(&self, arrival: Arrival, holding: Holding, now: Moment) -> Ticket {
+        let record: Record = self.callers.records.get(arrival.caller, now);
+        // Anyone's write would wait for a stranger's flood.
+        let is_anonymous_write: bool = arrival.is_write && arrival.caller.is_none();
+        if holding != Holding::Never
+            && !is_anonymous_write
+            && let Some(progress) = self.hold_back(arrival, record, holding, now)
+        {
+            return Ticket { arrival, progress };
+        }
+        let slot: Slot = Slot::without_place(&self.callers, arrival, record, now);
+        Ticket { arrival, progress: Progress::Admitted(Admission { since: now, slot }) }
     }
 
+    /// `None` if the request goes on with no place.
     #[inline]
-    pub(crate) fn enter(
+    fn hold_back(
         &self,
-        caller: Option<caller::CallerId>,
-        risk: Risk,
+        arrival: Arrival,
+        record: Record,
         holding: Holding,
         now: Moment,
-    ) -> Ticket {
-        let id = self.id_of(caller);
-        let mut ticket = Ticket { caller: id, risk, waiting: None, place: None, bypass: None };
-        let rank = match risk {
-            // It pays in advance, so that a caller's debt grows even while storage answers nobody.
-            Risk::UnknownKey => {
-                let score = self.scores.add(id, MISS, now);
-                (!score.is_credit()).then(|| score.rank(false))
-            }
-            Risk::Write if caller.is_none() => None,
-            Risk::KnownKey | Risk::Write => {
-                let score = self.is_armed(now).then(|| self.scores.get(id, now));
-                score.filter(|score| score.is_debt()).map(|score| score.rank(risk != Risk::Write))
-            }
-        };
-        if let Some(rank) = rank.filter(|_| holding != Holding::Never) {
-            self.take_place(&mut ticket, rank, holding, now);
-        } else if self.has_queue.load(Relaxed) {
-            ticket.bypass = Some(lock(&self.places).add_load(now));
+    ) -> Option<Progress> {
+        if (self.has_allowance || self.is_armed(now))
+            && let Some(rank) = self.callers.rank(arrival, record, now)
+        {
+            return self.take_place_or_queue(arrival, rank, holding);
         }
-        ticket
+        let until: Moment = self.callers.held_until(arrival, record, now)?;
+        self.with_gate(|gate, _| {
+            if !self.may_hold(holding) {
+                return None;
+            }
+            gate.hold(arrival, until).map(Progress::Waiting)
+        })
     }
 
-    fn take_place(&self, ticket: &mut Ticket, rank: u8, holding: Holding, now: Moment) {
-        let (mut places, now) = (lock(&self.places), self.at(now));
-        if !self.is_enabled.load(Relaxed) {
-            return;
-        }
-        ticket.place = places.try_take(now);
-        match (ticket.place, holding) {
-            (Some(_), _) => {}
-            (None, Holding::Hold) => {
-                ticket.waiting = Some(places.wait(rank, now));
-                if !self.has_queue.swap(true, Relaxed) {
-                    self.queue_began.notify_one();
-                }
+    fn take_place_or_queue(
+        &self,
+        arrival: Arrival,
+        rank: Rank,
+        holding: Holding,
+    ) -> Option<Progress> {
+        self.with_gate(|gate, now| match gate.try_take_place(now) {
+            Some(lease) => {
+                Some(Progress::Admitted(Admission { since: now, slot: Slot::Place(lease) }))
             }
-            (None, _) => self.counters.event(Event::LimitShadowed),
-        }
+            None if self.may_hold(holding) => {
+                Some(Progress::Waiting(gate.join_queue(arrival, rank, now)))
+            }
+            None => None,
+        })
     }
 
-    /// `began` is close enough to the present for a score, and spares most requests the clock.
+    /// Must be called under the lock, so that no wait begins after the last one was ended.
+    fn may_hold(&self, holding: Holding) -> bool {
+        let is_enabled: bool = self.is_enabled.load(Relaxed);
+        if is_enabled && holding == Holding::Shadow {
+            self.counters.event(Event::LimitShadowed);
+        }
+        is_enabled && holding == Holding::Hold
+    }
+
     #[inline]
-    pub(crate) fn leave(&self, ticket: Ticket, ending: Ending, began: Moment) {
-        let paid = if ticket.risk == Risk::UnknownKey { MISS } else { 0.0 };
-        let cost = match ending {
-            Ending::Found => -FIND,
-            Ending::Missing => MISS,
-            Ending::Declined => 0.0,
-            // A write pays nothing in advance, so hanging up would hide its miss.
-            Ending::Abandoned
-                if ticket.risk == Risk::Write && ticket.caller != CallerId::default() =>
-            {
-                self.arming.note(true, began);
-                MISS
+    pub(crate) fn leave(&self, Ticket { arrival, progress }: Ticket, ending: Ending) {
+        let admission: Option<Admission> = match progress {
+            Progress::Admitted(admission) => Some(admission),
+            Progress::Waiting(waiting) => {
+                self.with_gate(|gate, now| gate.stop_waiting(waiting, now))
             }
-            Ending::Failed | Ending::Abandoned => paid,
+            Progress::Refused => None,
         };
-        if cost != paid {
-            self.scores.add(ticket.caller, cost - paid, began);
+        let Some(Admission { since, slot }) = admission else { return };
+        // The common case, which needs neither the clock nor the lock.
+        if let (Slot::None, Ending::Found) = (slot, ending) {
+            return self.callers.note_find(arrival, since);
         }
-        if let Some(bypass) = ticket.bypass {
-            lock(&self.places).remove_load(bypass);
-        } else if ticket.is_waiting() || ticket.holds_place() {
-            self.give_back(ticket, ending);
+        match ending {
+            Ending::Found => self.callers.note_find(arrival, self.clock.now()),
+            Ending::Missed => self.callers.note_miss(arrival, self.clock.now()),
+            Ending::Failed | Ending::HungUp => {}
+        }
+        if let (Slot::InBurst, Some(caller)) = (slot, arrival.caller) {
+            self.callers.bursts.end(caller);
+        }
+        if let Slot::Place(lease) = slot {
+            self.with_gate(|gate, now| gate.end(lease, ending, now.since(since), now));
+        } else if ending == Ending::Missed {
+            self.with_gate(|gate, now| gate.end_miss(None, now.since(since), now));
         }
     }
 
-    fn give_back(&self, Ticket { waiting, mut place, .. }: Ticket, ending: Ending) {
-        let (mut places, now) = (lock(&self.places), self.at(self.clock.now()));
-        if let Some((turn, mut given)) = waiting {
-            places.stop_waiting(turn);
-            place = given.try_recv().ok().flatten();
-        }
-        if let Some(place) = place {
-            places.give_back(place, ending, now);
+    #[inline]
+    pub(crate) fn note_known_key_found(&self, caller: Option<CallerId>, now: Moment) {
+        self.callers.records.update(caller, now, Record::after_known_find);
+    }
+
+    /// The key was taken to exist, as one is that has just been deleted.
+    pub(crate) fn note_known_key_missed(&self, arrival: Arrival, began: Moment) {
+        let admission: Admission = Admission { since: began, slot: Slot::None };
+        self.leave(Ticket { arrival, progress: Progress::Admitted(admission) }, Ending::Missed);
+    }
+
+    /// The confirm query did not find the key.
+    pub(crate) fn note_rejection(&self, arrival: Arrival, now: Moment) {
+        self.callers.note_miss(arrival, now);
+        // A flood that has just armed the limit need not take the lock to say so again.
+        if !self.is_armed(now.plus(ARMED_FOR - TICK)) {
+            self.with_gate(Gate::note_rejection);
         }
     }
 
-    fn at(&self, time: Moment) -> Now {
-        Now { time, is_armed: self.is_armed(time) }
-    }
-
-    /// Keeps time for the queue, while there is one.
+    /// Keeps time for the requests that wait, while there are any.
     pub(crate) fn run(self: Arc<Self>) -> impl Future<Output = ()> {
-        let timekeeper = Timekeeper(self);
+        let timekeeper: Timekeeper = Timekeeper(self);
         async move {
             let Timekeeper(limit) = &timekeeper;
             loop {
                 limit.queue_began.notified().await;
-                while limit.has_queue.load(Relaxed) {
+                while limit.callers.has_queue.load(Relaxed) {
                     tokio::time::sleep(TICK).await;
-                    let mut places = lock(&limit.places);
-                    places.tick(limit.at(limit.clock.now()));
-                    limit.has_queue.store(places.waiting() > 0, Relaxed);
+                    limit.with_gate(|gate, now| gate.tick(&limit.callers, now));
                 }
             }
         }
@@ -253,8 +334,9 @@ struct Timekeeper(Arc<Limit>);
 
 impl Drop for Timekeeper {
     fn drop(&mut self) {
-        let mut places = lock(&self.0.places);
-        self.0.is_enabled.store(false, Relaxed);
-        places.admit_all(self.0.clock.now());
+        self.0.with_gate(|gate, now| {
+            self.0.is_enabled.store(false, Relaxed);
+            gate.admit_all(now);
+        });
     }
 }

@@ -1,254 +1,179 @@
-//! The places of the limit, and the queue for them. Each method is told the time.
+//! How many requests from the queue run at once: as many as storage answers within the backlog.
+//!
+//! That is Little's law. Each answer *earns* the backlog's worth of a place, and the number of places
+//! is what is earned each second. If storage has room, answers take less than they earn, and the
+//! number grows. If it is queuing, they take more, and the number falls.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::time::Duration;
 
-use futures::channel::oneshot;
-
-use super::concurrency::{Concurrency, Probe};
-use super::scores::{FIRST_DEBTORS, RANKS, Rank};
+use super::fading::FadingSum;
 use crate::clock::Moment;
 
-const MAX_WAITERS: usize = 16_384;
-const LONGEST_WAIT: Duration = Duration::from_secs(5);
-/// A limit that is not armed is only a precaution, so it gives way. Debtors must wait for
-/// longer, since a flood that begins while storage stalls has had no answer that could arm it.
-const GIVE_WAY_AFTER: Duration = Duration::from_secs(2);
-/// A place is given back after this long, so that long polls block nothing.
-const LEASE: Duration = Duration::from_secs(1);
-/// A request that runs for longer than this is taken for a long poll, and not for load.
-const LOAD_LASTS: Duration = Duration::from_secs(10);
+const FEWEST: f64 = 2.0;
+const AT_FIRST: f64 = 16.0;
+/// The fewest while nobody waits and misses are quick, so that an honest job can speed up.
+const WHILE_IDLE: f64 = 32.0;
+const MEMORY: Duration = Duration::from_millis(500);
+/// A request gives its place back after this many backlogs, so that long polls block nothing.
+const LEASE_BACKLOGS: u32 = 4;
+/// A quick answer earns at most this many times what it took. One that needed no storage says little
+/// of what storage can take.
+const MAX_GAIN: u32 = 16;
+const EXCUSES_PER_ANSWER: u32 = 2;
+const MAX_EXCUSES: u32 = 16;
 
-/// The time, and whether the limit is armed at that time.
-#[derive(Clone, Copy)]
-pub(super) struct Now {
-    pub(super) time: Moment,
-    pub(super) is_armed: bool,
-}
-
-/// How a request that held a place ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Ending {
-    Found,
-    Missing,
-    /// Turned away before storage was asked, as by a 400 or 401.
-    Declined,
-    Failed,
-    Abandoned,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Place {
-    running: Running,
-    probe: Option<Probe>,
-}
-
+/// A place that is taken.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Turn(Rank, u64);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Running {
-    since: Moment,
+pub(super) struct Lease {
+    ends: Moment,
     number: u64,
 }
 
-/// Dropping it refuses the request.
-struct Waiter {
-    since: Moment,
-    reply: oneshot::Sender<Place>,
-}
-
-struct Lease {
-    probe: Option<Probe>,
-    is_abandoned: bool,
-}
-
-/// What `misses_per_second` still allows. It saves up one second's worth.
-struct Allowance {
-    per_second: f64,
-    left: f64,
-    as_of: Moment,
+/// How long a request took, beside the backlog at its end.
+#[derive(Clone, Copy)]
+pub(super) struct Timing {
+    pub(super) took: Duration,
+    pub(super) backlog: Duration,
+    pub(super) now: Moment,
 }
 
 pub(super) struct Places {
-    concurrency: Concurrency,
-    /// By the time at which each ends.
-    leases: BTreeMap<(Moment, u64), Lease>,
-    /// What storage has in hand: requests that took a place, and those that skipped a queue.
-    load: BTreeSet<Running>,
-    queue: BTreeMap<Turn, Waiter>,
-    allowance: Option<Allowance>,
-    usual_latency: Duration,
+    earned: FadingSum,
+    leases: BTreeSet<Lease>,
     next_number: u64,
+    /// How many failures may still count as answers. Without that, a job with many errors starves.
+    excuses: u32,
 }
 
 impl Places {
-    pub(super) fn new(misses_per_second: Option<f64>) -> Self {
-        Self {
-            concurrency: Concurrency::new(),
-            leases: BTreeMap::new(),
-            load: BTreeSet::new(),
-            queue: BTreeMap::new(),
-            allowance: misses_per_second.map(|per_second| Allowance {
-                per_second,
-                left: 0.0,
-                as_of: Moment(0),
-            }),
-            usual_latency: Duration::from_millis(50),
-            next_number: 0,
+    pub(super) fn new() -> Self {
+        Self { earned: FadingSum::new(MEMORY), leases: BTreeSet::new(), next_number: 0, excuses: 0 }
+    }
+
+    pub(super) fn total(&self, now: Moment) -> usize {
+        self.earned.rate(now).max(FEWEST) as usize
+    }
+
+    pub(super) fn is_at_fewest(&self, now: Moment) -> bool {
+        self.earned.rate(now) <= FEWEST
+    }
+
+    pub(super) fn taken(&mut self, now: Moment) -> usize {
+        while self.leases.first().is_some_and(|lease| lease.ends <= now) {
+            self.leases.pop_first();
         }
-    }
-
-    pub(super) fn total(&self) -> usize {
-        self.concurrency.places()
-    }
-
-    fn taken(&self) -> usize {
         self.leases.len()
     }
 
-    /// Leaves out the leases that have ended, which only the next request clears away.
-    pub(super) fn taken_at(&self, now: Moment) -> usize {
-        self.leases.range((now, u64::MAX)..).count()
+    pub(super) fn start_afresh(&mut self, now: Moment) {
+        self.earned.set_rate(AT_FIRST, now);
     }
 
-    pub(super) fn waiting(&self) -> usize {
-        self.queue.len()
+    pub(super) fn add_for_trial(&mut self, now: Moment) {
+        self.earned.set_rate(self.earned.rate(now) + AT_FIRST, now);
     }
 
-    /// A place, if one is free and nobody waits for it.
-    pub(super) fn try_take(&mut self, now: Now) -> Option<Place> {
-        self.concurrency.relax(now.time);
-        self.serve(now);
-        self.has_room(now.time).then(|| self.take(now.time))
+    pub(super) fn note_idle(&mut self, now: Moment) {
+        self.earned.set_rate(self.earned.rate(now).max(WHILE_IDLE), now);
     }
 
-    /// The receiver is cancelled if the request is refused.
-    pub(super) fn wait(&mut self, rank: Rank, now: Now) -> (Turn, oneshot::Receiver<Place>) {
-        let (turn, (reply, place)) = (Turn(rank, self.number()), oneshot::channel());
-        self.queue.insert(turn, Waiter { since: now.time, reply });
-        if self.queue.len() > MAX_WAITERS {
-            self.queue.pop_last();
-        }
-        (turn, place)
-    }
-
-    pub(super) fn add_load(&mut self, now: Moment) -> Running {
-        let running = Running { since: now, number: self.number() };
-        self.load.insert(running);
-        running
-    }
-
-    pub(super) fn remove_load(&mut self, running: Running) {
-        self.load.remove(&running);
-    }
-
-    pub(super) fn stop_waiting(&mut self, turn: Turn) {
-        self.queue.remove(&turn);
-    }
-
-    pub(super) fn give_back(&mut self, place: Place, ending: Ending, now: Now) {
-        let Place { running: Running { since, number }, probe } = place;
-        self.remove_load(place.running);
-        let was_held = self.leases.remove(&(since.plus(LEASE), number)).is_some();
-        let latency = now.time.since(since).min(LOAD_LASTS);
-        match ending {
-            // Storage is still working on it.
-            Ending::Abandoned if was_held => {
-                let ends = since.plus((self.usual_latency * 2).min(LEASE));
-                self.leases.insert((ends, number), Lease { probe, is_abandoned: true });
-            }
-            Ending::Abandoned => {}
-            Ending::Failed => self.measure(probe, None, now),
-            Ending::Found | Ending::Missing | Ending::Declined => {
-                self.usual_latency = (self.usual_latency * 7 + latency.min(LEASE)) / 8;
-                self.measure(probe, Some(latency), now);
-            }
-        }
-        if let (Some(allowance), Ending::Found | Ending::Declined) = (&mut self.allowance, ending) {
-            allowance.left += 1.0;
-        }
-        self.serve(now);
-    }
-
-    /// Ends the waits and the leases whose time is up.
-    pub(super) fn tick(&mut self, now: Now) {
-        self.serve(now);
-        for rank in 0..RANKS {
-            let gives_way = !now.is_armed && rank < FIRST_DEBTORS;
-            let patience = if gives_way { GIVE_WAY_AFTER } else { LONGEST_WAIT };
-            while let Some((&turn, waiter)) =
-                self.queue.range(Turn(rank, 0)..Turn(rank + 1, 0)).next()
-                && now.time.since(waiter.since) >= patience
-            {
-                if gives_way {
-                    self.admit_first(now.time);
-                } else if now.is_armed {
-                    self.queue.remove(&turn);
-                } else {
-                    return self.admit_all(now.time);
-                }
-            }
-        }
-    }
-
-    pub(super) fn admit_all(&mut self, now: Moment) {
-        self.concurrency.fit(self.taken() + self.waiting(), now);
-        while self.admit_first(now) {}
-    }
-
-    fn serve(&mut self, now: Now) {
-        while let Some(first) = self.leases.first_entry().filter(|first| first.key().0 <= now.time)
-        {
-            match first.remove() {
-                Lease { probe, is_abandoned: true } => self.measure(probe, None, now),
-                Lease { probe: Some(probe), .. } => {
-                    self.concurrency.overdue(probe, now.is_armed, now.time)
-                }
-                Lease { probe: None, .. } => {}
-            }
-        }
-        while self.load.first().is_some_and(|first| now.time.since(first.since) >= LOAD_LASTS) {
-            self.load.pop_first();
-        }
-        while self.has_room(now.time) && self.admit_first(now.time) {}
-    }
-
-    fn has_room(&mut self, now: Moment) -> bool {
-        let is_allowed = self.allowance.as_mut().is_none_or(|allowance| {
-            let earned = now.since(allowance.as_of).as_secs_f64() * allowance.per_second;
-            allowance.left = (allowance.left + earned).min(allowance.per_second.max(1.0));
-            allowance.as_of = now.max(allowance.as_of);
-            allowance.left >= 1.0
-        });
-        is_allowed && self.taken() < self.total()
-    }
-
-    fn admit_first(&mut self, now: Moment) -> bool {
-        let Some((_, waiter)) = self.queue.pop_first() else { return false };
-        // If the request has gone without a word, the lease gives its place back.
-        let _ = waiter.reply.send(self.take(now));
-        true
-    }
-
-    fn take(&mut self, now: Moment) -> Place {
-        let running = self.add_load(now);
-        let probe = self.concurrency.admitted(self.taken() + 1, self.load.len(), now);
-        self.leases.insert((now.plus(LEASE), running.number), Lease { probe, is_abandoned: false });
-        if let Some(allowance) = &mut self.allowance {
-            allowance.left = (allowance.left - 1.0).max(0.0);
-        }
-        Place { running, probe }
-    }
-
-    fn measure(&mut self, probe: Option<Probe>, latency: Option<Duration>, now: Now) {
-        if let Some(probe) = probe {
-            self.concurrency.ended(probe, latency, now.is_armed, now.time);
-        }
-    }
-
-    fn number(&mut self) -> u64 {
+    pub(super) fn take(&mut self, backlog: Duration, now: Moment) -> Lease {
         self.next_number += 1;
-        self.next_number
+        let lease: Lease =
+            Lease { ends: now.plus(backlog * LEASE_BACKLOGS), number: self.next_number };
+        self.leases.insert(lease);
+        lease
+    }
+
+    pub(super) fn give_back(&mut self, lease: Lease) {
+        self.leases.remove(&lease);
+    }
+
+    /// A miss shows what storage can take, whether or not it held a place.
+    pub(super) fn end_miss(&mut self, lease: Option<Lease>, timing: Timing) {
+        if let Some(lease) = lease {
+            self.give_back_answered(lease);
+        }
+        self.earn_as_miss(timing);
+    }
+
+    /// A slow find, such as an upload, pays for the time that it held its place.
+    pub(super) fn end_find(&mut self, lease: Lease, Timing { took, backlog, now }: Timing) {
+        self.give_back_answered(lease);
+        let held: Duration = took.min(backlog * LEASE_BACKLOGS);
+        self.earned.add(backlog.max(held * 2).as_secs_f64(), now);
+    }
+
+    /// Storage may still be working on a request that failed or hung up. So unless it is excused, it
+    /// keeps its place for the backlog and earns nothing. Otherwise a pause would become an outage.
+    pub(super) fn end_unanswered(&mut self, lease: Lease, timing: Timing) {
+        let was_held: bool = self.leases.remove(&lease);
+        if self.excuses > 0 {
+            self.excuses -= 1;
+            self.earn_as_miss(timing);
+        } else if was_held {
+            let ends: Moment = timing.now.plus(timing.backlog.saturating_sub(timing.took));
+            self.leases.insert(Lease { ends, ..lease });
+        }
+    }
+
+    fn give_back_answered(&mut self, lease: Lease) {
+        self.give_back(lease);
+        self.excuses = (self.excuses + EXCUSES_PER_ANSWER).min(MAX_EXCUSES);
+    }
+
+    fn earn_as_miss(&mut self, Timing { took, backlog, now }: Timing) {
+        self.earned.add(backlog.min(took * MAX_GAIN).as_secs_f64(), now);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::clock::at_ms;
+
+    const BACKLOG: Duration = Duration::from_millis(250);
+
+    fn timing(took: u64, now: u64) -> Timing {
+        Timing { took: Duration::from_millis(took), backlog: BACKLOG, now: at_ms(now) }
+    }
+
+    #[test]
+    fn there_are_as_many_as_storage_answers_within_the_backlog() {
+        let mut places: Places = Places::new();
+        for millis in (0..=5000).step_by(10) {
+            places.end_miss(None, timing(40, millis));
+        }
+        assert_eq!(places.total(at_ms(5000)), 25);
+        assert_eq!(places.total(at_ms(60_000)), 2);
+    }
+
+    #[test]
+    fn answers_that_took_no_time_earn_nothing() {
+        let mut places: Places = Places::new();
+        for millis in 0..5000 {
+            places.end_miss(None, timing(0, millis));
+        }
+        assert_eq!(places.total(at_ms(5000)), 2);
+    }
+
+    #[test]
+    fn a_long_poll_gives_its_place_back_after_a_second() {
+        let mut places: Places = Places::new();
+        places.take(BACKLOG, at_ms(0));
+        assert_eq!((places.taken(at_ms(999)), places.taken(at_ms(1000))), (1, 0));
+    }
+
+    #[test]
+    fn a_failure_keeps_its_place_unless_an_answer_has_excused_it() {
+        let mut places: Places = Places::new();
+        let answered: Lease = places.take(BACKLOG, at_ms(0));
+        places.end_miss(Some(answered), timing(10, 10));
+        for _ in 0..3 {
+            let lease: Lease = places.take(BACKLOG, at_ms(10));
+            places.end_unanswered(lease, timing(20, 30));
+        }
+        assert_eq!((places.taken(at_ms(259)), places.taken(at_ms(260))), (1, 0));
     }
 }

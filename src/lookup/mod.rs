@@ -163,6 +163,18 @@ pub trait Lookup<Req, Res, Err>: Keyed {
         false
     }
 
+    /// Whether a read's success is the same for a missing key, as an empty list is.
+    #[doc(hidden)]
+    fn reads_list(&self) -> bool {
+        false
+    }
+
+    /// Whether the caller of a write may learn that its key is missing.
+    #[doc(hidden)]
+    fn is_disclosed_write(&self, _request: &Req) -> bool {
+        false
+    }
+
     /// For a read whose URL decides its key: that URL. It is cheaper to get than the key.
     #[doc(hidden)]
     fn url<'r>(&self, _request: &'r Req) -> Option<&'r str> {

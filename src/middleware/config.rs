@@ -56,7 +56,7 @@ impl<L> Config<L> {
         let (running, service_id) = (keyspace.running.clone(), LAYERS.fetch_add(1, Relaxed));
         running.state.mounted.note(stages);
         if lookup.has_secret_keys() {
-            running.state.has_secret_keys.first();
+            running.state.key_privacy.keep_secret();
         }
         if stages.filter && running.state.can_reject() && lookup.lacks_audience() {
             tracing::warn!(

@@ -46,7 +46,7 @@ where
     #[inline]
     pub(super) fn new(config: Arc<Config<L>>, inner: &mut S, mut request: Req) -> Self {
         let inner_is_ready = !config.stages.protects();
-        let mut exchange = Exchange::new(config, &request);
+        let mut exchange = Exchange::new(config, &mut request);
         let cx = &mut Context::from_waker(Waker::noop());
         // A service that has been polled may hold a permit, so it goes with the request.
         let take = |inner: &mut S| mem::replace(inner, inner.clone());

@@ -9,6 +9,8 @@ pub mod protect;
 pub(crate) mod config;
 mod exchange;
 pub(crate) mod future;
+mod guarded;
+mod nesting;
 mod protocol;
 pub(crate) mod service;
 mod write;

@@ -5,15 +5,17 @@ use std::marker::PhantomData;
 use std::time::Duration;
 
 use super::config::Config;
+use crate::caller::Caller;
+use crate::confirm::breaker::Route;
 use crate::key::Digest;
-use crate::keyspace::request::Protocol;
+use crate::keyspace::call::request::Protocol;
 use crate::label::Label;
 use crate::lookup::{Lookup, Replays, Variant};
 use crate::observe::missing::Sender;
 
 pub(super) struct LookupProtocol<'a, L: Lookup<Req, Res, Err>, Req, Res, Err> {
     pub(super) config: &'a Config<L>,
-    pub(super) scratch: &'a mut L::State,
+    pub(super) lookup_state: &'a mut L::State,
     pub(super) request: &'a mut Req,
     pub(super) answer: PhantomData<fn() -> Result<Res, Err>>,
 }
@@ -23,14 +25,24 @@ impl<L: Lookup<Req, Res, Err>, Req, Res, Err> Protocol for LookupProtocol<'_, L,
 
     #[inline]
     fn rejection(&mut self) -> Option<Self::Answer> {
-        self.config.lookup.reject(self.scratch, self.request)
+        self.config.lookup.reject(self.lookup_state, self.request)
+    }
+
+    fn route(&self) -> Route {
+        route(&*self.config.lookup, self.request)
+    }
+
+    #[inline]
+    fn can_replay(&self) -> bool {
+        self.config.lookup.replays().is_some()
     }
 
     #[inline(never)]
     fn variant(&mut self, key: Digest) -> Option<Digest> {
         let Config { state, lookup, service_id, .. } = self.config;
-        let (replays, mut variant) = (lookup.replays()?, Variant::of(key, *service_id));
-        replays.variant(self.scratch, self.request, &mut variant);
+        let replays = lookup.replays()?;
+        let mut variant: Variant = Variant::of(key, *service_id);
+        replays.variant(self.lookup_state, self.request, &mut variant);
         let digest = variant.shared_digest();
         if digest.is_none() {
             state.observer.note_private(|each| replays.unknown_extensions(self.request, each));
@@ -55,8 +67,17 @@ impl<L: Lookup<Req, Res, Err>, Req, Res, Err> Protocol for LookupProtocol<'_, L,
 
 /// Where a request came from, for the report.
 pub(super) fn sender<L: Lookup<Req, Res, Err>, Req, Res, Err>(lookup: &L, request: &Req) -> Sender {
-    lookup.refusals().map_or(Sender::default(), |refusals| Sender {
-        caller: refusals.caller(request),
-        route: refusals.route(request).map(|route| Label::new(route.as_bytes())),
-    })
+    Sender { caller: caller(lookup, request), route: route(lookup, request) }
+}
+
+#[inline]
+pub(super) fn caller<L: Lookup<Req, Res, Err>, Req, Res, Err>(
+    lookup: &L,
+    request: &Req,
+) -> Option<Caller> {
+    lookup.refusals()?.caller(request)
+}
+
+fn route<L: Lookup<Req, Res, Err>, Req, Res, Err>(lookup: &L, request: &Req) -> Route {
+    Some(Label::new(lookup.refusals()?.route(request)?.as_bytes()))
 }

@@ -40,14 +40,14 @@ pub(super) struct Write {
 }
 
 impl Write {
-    /// `None` if nothing is announced in this keyspace, or a guard further out has this write in hand.
+    /// `None` if nothing is announced in this keyspace, or a guard further out will announce this write.
     pub(super) fn new(
         state: &Arc<KeyspaceState>,
         reach: Reach,
         key: HashedKey<'_>,
     ) -> Option<Self> {
         let tag = Digest(key.digest.0 ^ reach as u128).tag();
-        (state.stored().is_some() && Scope::outer().write_in_hand != tag).then(|| Self {
+        (state.stored().is_some() && Scope::outer().announced_write != tag).then(|| Self {
             state: state.clone(),
             reach,
             keys: vec![key.bytes.to_vec()],
@@ -69,12 +69,12 @@ impl Write {
     pub(super) fn end<K, Answer, State>(
         &mut self,
         writes: Option<&dyn Writes<K, Answer, State>>,
-        scratch: &State,
+        lookup_state: &State,
         answer: &mut Answer,
         verdict: Verdict,
     ) -> Option<Announcement> {
         let named;
-        (named, self.hold) = match writes.map(|writes| writes.write_end(scratch, answer)) {
+        (named, self.hold) = match writes.map(|writes| writes.write_end(lookup_state, answer)) {
             _ if !self.is_open => return None,
             Some(WriteEnd::Refused) => {
                 self.is_open = false;

@@ -15,6 +15,8 @@ pub struct CacheHealth {
     pub bytes: u64,
     /// Answers stored since the start.
     pub stored: u64,
+    /// Requests that would have been given a remembered answer but for shadow mode.
+    pub shadowed: u64,
     /// Times that it forgot everything because of a write. See [`by_url`](crate::http::by_url).
     pub flushes: u64,
     /// Calls passed through because the cache was unsure. Reasons with no calls are left out.
@@ -30,6 +32,7 @@ impl CacheHealth {
             entries,
             bytes,
             stored: totals.events(Event::Stored),
+            shadowed: totals.events(Event::ReplayShadowed),
             flushes: totals.events(Event::FlushedByWrite),
             passed: totals.by_reason(PassReason::ALL, Counter::CachePassed),
             not_stored: totals.by_reason(NotStored::ALL, Counter::NotStored),

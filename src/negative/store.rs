@@ -196,7 +196,13 @@ impl NegativeStore {
         expires.min(began.plus(captured.fresh_for))
     }
 
-    pub(crate) fn was_stored_lately(&self, key: Digest) -> bool {
+    /// Storage did not have the key, whether or not that answer is stored.
+    pub(crate) fn note_missing(&self, key: Digest, now: Moment) {
+        self.missing_since.note(key, now);
+    }
+
+    #[inline]
+    pub(crate) fn was_missing_lately(&self, key: Digest) -> bool {
         self.missing_since.contains(key)
     }
 

@@ -237,6 +237,15 @@ where
     }
 
     #[inline]
+    fn reads_list(&self) -> bool {
+        self.subject == Subject::List
+    }
+
+    fn is_disclosed_write(&self, request: &Request<ReqBody>) -> bool {
+        self.may_be_told(request)
+    }
+
+    #[inline]
     fn url<'r>(&self, request: &'r Request<ReqBody>) -> Option<&'r str> {
         if !self.is_key_in_url || !self.is_read(request.method()) {
             return None;

@@ -9,7 +9,6 @@ use crate::counters::Event;
 use crate::feed::Action;
 use crate::filter::state::{FilterState, NewKeys};
 use crate::key::{EncodedKey, HashedKey};
-use crate::label::Label;
 
 /// Makes the key known at once. Whether anybody was at fault is left to [`count_wrong_rejections`].
 #[cold]
@@ -23,7 +22,7 @@ pub(super) fn found_by_check(state: &Arc<KeyspaceState>, stored: &Stored, key: H
     // The announcement below is heard here, and again when it comes back on the feed.
     stored.checks.suspect(key, 1 + u8::from(stored.feed.is_some()));
     if !lacks(&filter) {
-        stored.checks.hear(key.digest);
+        stored.checks.note_announced(key.digest);
     }
     let key = EncodedKey::<()>::written(|out| out.push(key.bytes));
     drop(Announcer::new(state, Duration::ZERO).keys(Action::Created, [key]).send());
@@ -33,7 +32,7 @@ pub(super) async fn count_wrong_rejections(state: Arc<KeyspaceState>) {
     let Some((stored, filter)) = state.stored().zip(state.filter.as_ref()) else { return };
     loop {
         let key = stored.checks.next_unannounced().await;
-        filter.note_unannounced(state.log_keys.then(|| Label::new(&key).to_string()));
+        filter.note_unannounced(state.key_privacy.for_log(&key));
         state.counters.event(Event::WrongRejection);
     }
 }

@@ -2,8 +2,8 @@
 
 use tracing::Span;
 
-use super::state::KeyspaceState;
 use crate::clock::Moment;
+use crate::keyspace::state::KeyspaceState;
 use crate::outcome::WaitKind;
 
 pub(super) struct Wait {
@@ -19,13 +19,13 @@ impl Wait {
         Self { kind, began, _span }
     }
 
-    /// Returns the time.
+    /// Returns the present time.
     pub(super) fn end(&self, state: &KeyspaceState) -> Moment {
         let now = state.clock.now();
         let waited = now.since(self.began);
         state.counters.waited(self.kind, waited);
         #[cfg(feature = "metrics")]
-        super::metrics::waits(state, self.kind).record(waited);
+        crate::keyspace::metrics::waits(state, self.kind).record(waited);
         tracing::debug!(keyspace = &*state.name, on = self.kind.as_str(), ?waited, "a wait ended");
         now
     }
