@@ -3,12 +3,14 @@
 //! A borrow error cannot carry a message of ours, but rustc quotes the line of the bound that was
 //! not met. So some bounds in `src/` end in a comment with the remedy, and these tests keep it there.
 
+#[path = "support/examples.rs"]
+#[allow(dead_code, reason = "this only runs cargo")]
+mod examples;
+
 use std::io::Write;
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::sync::LazyLock;
-
-use serde_json::Value;
 
 const PRELUDE: &str = r#"
 #![allow(unused)]
@@ -31,19 +33,8 @@ async fn user_code(builder: KeyspaceBuilder<i64>, users: Keyspace<i64>, pool: Pg
 
 /// The flags that let rustc use the libraries which this test was built with.
 static LIBRARIES: LazyLock<Vec<String>> = LazyLock::new(|| {
-    let mut cargo = Command::new(env!("CARGO"));
-    cargo.args(["test", "--no-run", "--all-features", "--test", "compile_errors"]);
-    // Build scripts watch these, so passing them on would rebuild dependencies.
-    for (name, _) in std::env::vars() {
-        if name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_") {
-            cargo.env_remove(name);
-        }
-    }
-    let built = cargo.arg("--message-format=json").output().unwrap();
-    assert!(built.status.success(), "{}", String::from_utf8_lossy(&built.stderr));
-    let mut flags = Vec::new();
-    for message in serde_json::Deserializer::from_slice(&built.stdout).into_iter::<Value>() {
-        let message = message.unwrap();
+    let mut flags: Vec<String> = Vec::new();
+    for message in examples::cargo(&["test", "--no-run", "--test", "compile_errors"]) {
         if let Some(name @ ("tower_miss_guard" | "tower" | "sqlx")) =
             message["target"]["name"].as_str()
             && let Some(file) = message["filenames"][0].as_str()

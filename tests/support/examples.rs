@@ -1,34 +1,46 @@
 //! Builds and runs the example programs.
 
+use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader};
 use std::net::SocketAddr;
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Command, Output, Stdio};
+use std::sync::{Mutex, PoisonError};
 
-/// A command that runs an example, built first so that it is never stale.
+use serde_json::{Deserializer, Value};
+
+/// A command that runs an example. The first use builds it, so that it is never stale.
 pub fn example(name: &str) -> Command {
-    let mut build = Command::new(env!("CARGO"));
-    build.args(["build", "--all-features", "--message-format=json", "--example", name]);
+    static PROGRAMS: Mutex<BTreeMap<String, String>> = Mutex::new(BTreeMap::new());
+    // After a build has failed, the next test tries again and shows the compiler's errors too.
+    let mut programs = PROGRAMS.lock().unwrap_or_else(PoisonError::into_inner);
+    Command::new(programs.entry(name.into()).or_insert_with(|| build(name)))
+}
+
+/// Returns the path of the example's executable.
+fn build(name: &str) -> String {
+    let mut arguments: Vec<&str> = vec!["build", "--example", name];
     // A benchmark runs an optimized example.
-    build.args((!cfg!(debug_assertions)).then_some("--release"));
-    // Build scripts watch these, and would rebuild for the values that cargo gives a test.
-    let set_for_tests = ["CARGO_PKG_", "CARGO_MANIFEST_"];
-    for (key, _) in
-        std::env::vars().filter(|(key, _)| set_for_tests.iter().any(|start| key.starts_with(start)))
-    {
-        build.env_remove(key);
+    if !cfg!(debug_assertions) {
+        arguments.push("--release");
     }
-    let built = build.current_dir(env!("CARGO_MANIFEST_DIR")).output().unwrap();
-    assert!(
-        built.status.success(),
-        "cannot build {name}: {}",
-        String::from_utf8_lossy(&built.stderr)
-    );
-    let messages =
-        serde_json::Deserializer::from_slice(&built.stdout).into_iter::<serde_json::Value>();
-    let program = messages
-        .filter_map(|message| message.ok()?["executable"].as_str().map(String::from))
-        .last();
-    Command::new(program.expect("cargo names the example's executable"))
+    let messages: Vec<Value> = cargo(&arguments);
+    let program: Option<&str> = messages.iter().rev().find_map(|it| it["executable"].as_str());
+    program.expect("cargo names the example's executable").into()
+}
+
+/// Runs cargo on this package with all features, and returns its JSON messages.
+pub fn cargo(arguments: &[&str]) -> Vec<Value> {
+    let mut cargo: Command = Command::new(env!("CARGO"));
+    cargo.args(arguments).args(["--all-features", "--message-format=json-render-diagnostics"]);
+    // Build scripts watch these, and would rebuild for the values that cargo gives a test.
+    for (variable, _) in std::env::vars() {
+        if variable.starts_with("CARGO_PKG_") || variable.starts_with("CARGO_MANIFEST_") {
+            cargo.env_remove(variable);
+        }
+    }
+    let output: Output = cargo.current_dir(env!("CARGO_MANIFEST_DIR")).output().unwrap();
+    assert!(output.status.success(), "{cargo:?}: {}", String::from_utf8_lossy(&output.stderr));
+    Deserializer::from_slice(&output.stdout).into_iter().map(Result::unwrap).collect()
 }
 
 /// An example server on a free loopback port. Dropping it kills it.
