@@ -1,7 +1,8 @@
 //! What several test programs share. Those that need PostgreSQL or Redis also include `servers/`.
 //!
 //! Most tests start from the table in memory in `table.rs`. `app.rs` puts the layers in front of it,
-//! and `site.rs` serves it over HTTP.
+//! and `site.rs` serves it over HTTP. Tests of load use `origin.rs`, which models storage with few
+//! workers, and `traffic.rs`, which sends it requests.
 
 #![allow(dead_code, unused_imports, reason = "each test program uses a part")]
 
@@ -11,9 +12,11 @@ mod examples;
 pub mod feed;
 mod logs;
 mod loopback;
+pub mod origin;
 pub mod site;
 pub mod table;
 pub mod time;
+pub mod traffic;
 mod wait;
 
 use futures::FutureExt;
