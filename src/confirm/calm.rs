@@ -8,7 +8,8 @@ use std::sync::atomic::{AtomicI64, AtomicU32, AtomicU64, Ordering::Relaxed};
 use crate::per_second::PerSecond;
 use crate::sync::Striped;
 
-/// So many reads of each second take the full path, so that a small app is fully observed.
+/// Reads take the full path until so many have been answered within the second. A small app is then
+/// fully observed, and so is a flood that comes all at once.
 const FULL_READS: u32 = 256;
 /// So does one in this many of the rest, which keeps the checks and the reports alive.
 const SAMPLE_ONE_IN: u64 = 64;
@@ -35,7 +36,7 @@ struct Reads {
 pub(crate) struct Calm {
     /// Zero in a calm.
     ticks_until_calm: AtomicU32,
-    full_reads: PerSecond<FULL_READS>,
+    answered: PerSecond<FULL_READS>,
     misses: PerSecond<TOO_MANY_MISSES>,
     reads: Striped<Reads>,
     unanswered_at_tick: AtomicI64,
@@ -51,22 +52,17 @@ impl Calm {
     #[inline]
     pub(crate) fn begin_read(&self) -> CalmRead {
         let number: u64 = self.reads.local().begun.fetch_add(1, Relaxed);
-        if !self.full_reads.is_reached() {
-            if self.full_reads.count() {
-                self.end_if_reads_pile_up();
-            }
-            return CalmRead::FullPath;
-        }
         if number.is_multiple_of(SAMPLE_ONE_IN) {
             self.end_if_reads_pile_up();
             return CalmRead::FullPath;
         }
-        CalmRead::OnlyCounted
+        if self.answered.is_reached() { CalmRead::OnlyCounted } else { CalmRead::FullPath }
     }
 
     #[inline]
     pub(crate) fn end_read(&self) {
         self.reads.local().ended.fetch_add(1, Relaxed);
+        self.answered.count();
     }
 
     #[inline]
@@ -85,7 +81,7 @@ impl Calm {
     pub(crate) fn tick(&self) {
         self.unanswered_at_tick.store(self.unanswered(), Relaxed);
         let _ = self.ticks_until_calm.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1));
-        self.full_reads.reset();
+        self.answered.reset();
         self.misses.reset();
     }
 
@@ -155,7 +151,7 @@ mod tests {
             calm.tick();
         }
         assert!(calm.holds());
-        for _ in 0..256 {
+        for _ in 0..256 + SAMPLE_ONE_IN {
             calm.begin_read();
         }
         assert!(!calm.holds());

@@ -53,7 +53,7 @@ async fn a_row_committed_while_its_check_runs_is_no_fault() {
     assert!(checked.await.unwrap());
     sleep(ms(5000)).await;
     let health = app.confirm_health();
-    assert_eq!((health.checked, health.wrong_rejections, health.available), (1, 0, true));
+    assert_eq!((health.checked, health.disagreements, health.available), (1, 0, true));
     assert_eq!(table.state().batches, [[7]]);
 }
 
@@ -72,5 +72,5 @@ async fn a_check_gets_through_layers_that_are_stacked_by_hand_and_counts_once() 
     assert_eq!(find.clone().oneshot(7).await, Ok(Some(7)));
     sleep(ms(1)).await;
     let health = users.report().confirm.unwrap();
-    assert_eq!((health.checked, health.wrong_rejections, health.trusted), (10, 1, false));
+    assert_eq!((health.checked, health.disagreements, health.trusted), (10, 1, false));
 }

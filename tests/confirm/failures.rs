@@ -99,14 +99,13 @@ async fn a_key_that_fails_the_query_costs_its_own_batch_and_no_other() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn keys_that_fail_the_query_arm_the_limit_before_the_handler_has_answered_any() {
-    let table = Table::with([1_u64]);
-    let app = table.filtered();
-    table.state().is_refused = |&id| id >= 1000;
-    table.state().lookup_time = ms(60_000);
-    (1000..1064).for_each(|id| drop(tokio::spawn(app.finds(id))));
-    sleep(ms(100)).await;
-    assert!(app.users.report().limit.armed);
+async fn a_flood_that_the_query_absorbs_arms_the_limit_for_when_the_query_fails() {
+    let table = Table::with([1_u64]).with_lookup_time(ms(10));
+    let app = table.checked();
+    app.flood(1, 1000..1005).await;
+    assert!(!app.users.report().limit.armed);
+    app.flood(50, 2000..2500).await;
+    assert!(app.users.report().limit.armed && table.lookups() < 20);
 }
 
 #[test]

@@ -60,13 +60,18 @@ async fn with_no_filter_a_few_misses_among_many_finds_do_not_prolong_a_flood() {
     let app = table.serve(table.confirmed());
     assert!(app.finds(1).await);
     app.flood(50, 20_000..20_500).await;
-    assert!(app.users.report().limit.armed);
+    let is_screened = async |first: u64| {
+        let queries = table.queries();
+        assert_eq!(app.flood(20, first..first + 20).await, 20);
+        table.queries() > queries
+    };
+    assert!(is_screened(9000).await);
     for first in (0..2400).step_by(20) {
         let ids = (first..first + 20).map(|id| if id % 10 == 0 { id + 30_000 } else { id });
         assert_eq!(app.flood(20, ids).await, 18);
         sleep(ms(100)).await;
     }
-    assert!(!app.users.report().limit.armed);
+    assert!(!is_screened(9100).await);
 }
 
 #[tokio::test(start_paused = true)]

@@ -6,8 +6,14 @@ mod servers;
 #[path = "../support/mod.rs"]
 mod support;
 
+#[cfg(feature = "axum")]
+mod calm;
 mod checks;
+#[cfg(feature = "axum")]
+mod crowd;
 mod direct;
+#[cfg(feature = "axum")]
+mod disagreements;
 mod failures;
 mod floods;
 mod pacing;
@@ -19,3 +25,4 @@ mod routes;
 #[cfg(feature = "axum")]
 mod slow;
 mod trust;
+mod unsure;

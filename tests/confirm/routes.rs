@@ -84,7 +84,7 @@ async fn a_get_with_a_body_is_rejected_like_any_other() {
     };
     join_all((1000..2000).map(ask)).await;
     let checked = users.report().confirm.unwrap().checked;
-    assert_eq!((checked, table.lookups(), users.report().total.rejected), (8, 9, 991));
+    assert_eq!((checked, table.lookups(), users.report().total.rejected), (10, 11, 989));
 }
 
 #[tokio::test(start_paused = true)]
@@ -105,10 +105,10 @@ async fn a_missing_author_gets_an_empty_list_and_no_check_takes_that_for_a_recor
         sleep(ms(200)).await;
     }
     let health = authors.report().confirm.unwrap();
-    assert_eq!([health.checked, health.learned, health.wrong_rejections], [20, 0, 0]);
+    assert_eq!([health.checked, health.learned, health.disagreements], [20, 0, 0]);
 
     join_all((0..100).map(|_| list_is(7, "[]"))).await;
-    assert_eq!((table.lookups(), authors.report().total.rejected), (21, 99));
+    assert_eq!((table.lookups(), authors.report().total.rejected), (27, 93));
     table.insert(7);
     tokio::join!(list_is(7, "[1]"), list_is(1, "[1]"));
 }

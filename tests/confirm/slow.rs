@@ -9,16 +9,16 @@ use crate::support::site::Site;
 use crate::support::table::{Fault, Table};
 use crate::support::time::ms;
 
-const DEBTOR: u8 = 0;
+const FLOODER: u8 = 0;
 
-/// The debtor has asked for rows that were deleted, and the query has just proved itself.
+/// The flooder has asked for rows that were deleted, and the query has just proved itself.
 async fn site(table: &Table<u64>, filter: Filter<u64>) -> (Site, Keyspace<u64>) {
     let users = table.confirmed().filter(filter).start().unwrap();
     let guard = users.path("id").existence_is_public();
     let site = Site(Router::new().route("/users/{id}", guard.guard(table.show())));
     table.state().rows.retain(|&id| id == 1);
     for id in 2..=20 {
-        assert_eq!(site.get(DEBTOR, id).await.0, 404);
+        assert_eq!(site.get(FLOODER, id).await.0, 404);
     }
     assert!(!users.may_exist(&999).await);
     table.state().lookups.clear();
@@ -26,7 +26,7 @@ async fn site(table: &Table<u64>, filter: Filter<u64>) -> (Site, Keyspace<u64>) 
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_debtor_waits_for_a_slow_query_and_others_go_round_it_at_once_when_it_is_behind() {
+async fn a_flooder_waits_for_a_slow_query_and_others_go_round_it_at_once_when_it_is_behind() {
     let table = Table::with(1..=20);
     let (site, users) = site(&table, table.filter()).await;
     table.state().query_time = ms(1500);
@@ -35,7 +35,7 @@ async fn a_debtor_waits_for_a_slow_query_and_others_go_round_it_at_once_when_it_
         sleep(ms(600)).await;
         site.get(caller, id).await
     };
-    let answers = tokio::join!(site.get(DEBTOR, 1000), later(2, 101), async {
+    let answers = tokio::join!(site.get(FLOODER, 1000), later(2, 101), async {
         sleep(ms(1)).await;
         site.get(1, 100).await
     });
@@ -49,17 +49,17 @@ async fn a_debtor_waits_for_a_slow_query_and_others_go_round_it_at_once_when_it_
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_debtors_wait_ends_at_max_wait_and_leads_to_the_miss_limit() {
+async fn a_flooders_wait_ends_at_max_wait_and_leads_to_the_miss_limit() {
     let table = Table::with(1..=20);
     let (site, users) = site(&table, table.filter()).await;
     table.state().query_fault = Some(Fault::Hangs);
     table.state().lookup_time = ms(100);
-    let flood = join_all((1000..1200).map(|id| site.get(DEBTOR, id)));
+    let flood = join_all((1000..1200).map(|id| site.get(FLOODER, id)));
     tokio::join!(flood, async {
         sleep(ms(1999)).await;
         assert_eq!((users.report().confirm.unwrap().waiting, table.lookups()), (200, 0));
         sleep(ms(2)).await;
-        assert_eq!((users.report().limit.waiting, table.lookups()), (184, 16));
+        assert_eq!((users.report().limit.waiting, table.lookups()), (168, 32));
     });
 }
 
@@ -84,7 +84,7 @@ async fn a_flood_leaves_checks_for_a_caller_whose_rows_the_query_cannot_see() {
     table.state().query_time = ms(1);
     table.insert(100);
     for id in 1000..3050 {
-        assert_eq!(site.get(DEBTOR, id).await.0, 404);
+        assert_eq!(site.get(FLOODER, id).await.0, 404);
     }
     assert!(table.lookups() < 30);
     assert_eq!(site.get(1, 100).await.0, 200);

@@ -143,24 +143,26 @@ async fn rows_that_a_client_makes_and_deletes_do_not_displace_the_key_that_prove
 }
 
 #[tokio::test(start_paused = true)]
-async fn trust_returns_a_minute_after_the_last_disagreement_and_not_before() {
+async fn every_find_is_compared_during_the_first_pause_and_trust_returns_when_the_last_ends() {
     let (logs, table) = (Logs::capture(), Table::with(1..=200_u64));
     let app = table.checked();
     table.state().is_visible = |&id| id <= 100;
     table.insert(500);
     assert!(app.finds(500).await);
-    sleep(ms(40_000)).await;
-    // The filter has this key, so only the doubt has it compared.
+    sleep(ms(1000)).await;
+    // The filter has this key, so only the pause has it compared.
     assert!(app.finds(150).await);
     let last_disagreement = Instant::now();
-    for id in 1..60 {
+    for id in 1..16 {
         sleep(ms(1000)).await;
         assert_eq!(app.flood(20, (1000..1100).chain([id])).await, 1);
     }
-    assert_eq!((app.users.report().total.rejected, app.confirm_health().wrong_rejections), (0, 2));
-    assert_eq!(logs.lines_with("left out a key that the handler finds"), 1);
+    let health = app.confirm_health();
+    assert_eq!((health.disagreements, health.wrong_rejections, health.trusted), (2, 1, false));
+    assert_eq!(app.users.report().total.rejected, 0);
+    assert_eq!(logs.lines_with("left out a key that the handler finds"), 2);
 
-    tokio::time::sleep_until(last_disagreement + ms(60_000)).await;
+    tokio::time::sleep_until(last_disagreement + ms(16_000)).await;
     assert!(app.confirm_health().trusted);
     app.use_up_checks(7000).await;
 }

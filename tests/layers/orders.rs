@@ -71,15 +71,16 @@ async fn the_negative_cache_alone_coalesces() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn shadow_mode_leaves_the_negative_cache_at_work_and_off_does_not() {
-    for (mode, counts) in [(Mode::Shadow, (1, 0, 2)), (Mode::Off, (3, 0, 0))] {
+async fn shadow_mode_counts_the_replays_that_it_withholds_and_off_stores_nothing() {
+    for (mode, shadowed) in [(Mode::Shadow, 2), (Mode::Off, 0)] {
         let (users, table, find) = layered(&[HitRate, Filter, Cache]);
         users.set_mode(mode);
         for _ in 0..3 {
             assert!(!find.finds(3).await);
         }
-        let total = users.report().total;
-        assert_eq!((table.lookups(), total.rejected, total.negative_hits), counts, "{mode}");
+        let report = users.report();
+        assert_eq!((table.lookups(), report.total.empty_hits), (3, 3), "{mode}");
+        assert_eq!(report.negative_cache.shadowed, shadowed, "{mode}");
     }
 }
 

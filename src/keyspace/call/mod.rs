@@ -315,10 +315,17 @@ impl Call {
         }
         if let Some(confirm) = state.confirm()
             && (ending.is_missing() || self.looks_missing() && for_limit != limit::Ending::Found)
+            && self.is_outermost_guard(state)
         {
             confirm.calm.note_miss();
         }
         self.end_path(state, ending);
+    }
+
+    /// Of layers that are stacked by hand, only one may count a miss against the calm.
+    fn is_outermost_guard(&self, state: &KeyspaceState) -> bool {
+        let Stages { filter, cache, .. } = self.context.stages;
+        filter || cache && !state.mounted.filter.has_happened()
     }
 
     #[inline]

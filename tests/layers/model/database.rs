@@ -12,7 +12,7 @@ use super::KEYS;
 use crate::support::table::{self, Down};
 
 /// Rows that no step touches, so that no scan is too small to be believed.
-const BALLAST: std::ops::Range<u64> = 100..120;
+pub const BALLAST: std::ops::Range<u64> = 100..120;
 
 #[derive(Clone, Copy, Debug)]
 pub enum ScanEnd {

@@ -36,8 +36,10 @@ enum Step {
     CommitSilently(u64),
     /// The same, for a key that the confirm query in flight has read as missing.
     CommitDuringConfirmation,
-    /// Enough lookups of keys that never exist to use up the checks and arm the limit.
+    /// Enough lookups of keys that never exist to use up the checks.
     Flood,
+    /// Enough lookups within one second for a calm table to stop looking at keys.
+    Crowd,
     /// Commits, and announces at once.
     Create(u64),
     Commit(u64),
@@ -100,6 +102,12 @@ fn with_a_confirm_query_no_lookup_that_begins_after_any_commit_is_told_that_the_
 #[test]
 fn with_a_confirm_query_and_no_filter_no_lookup_is_told_that_a_committed_key_is_missing() {
     play(Just(Setup::ConfirmedWithoutFilter), step_with_silent_writers());
+}
+
+#[test]
+fn on_a_busy_table_no_lookup_is_told_that_a_committed_key_is_missing() {
+    let steps = prop_oneof![40 => step_with_silent_writers(), 1 => Just(Step::Crowd)];
+    play(Just(Setup::ConfirmedAndBusy), steps);
 }
 
 fn play(setups: impl Strategy<Value = Setup>, step: impl Strategy<Value = Step>) {

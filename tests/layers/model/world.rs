@@ -1,6 +1,9 @@
 //! Takes the steps, and knows what each lookup is owed.
 
 use std::collections::BTreeSet;
+use std::future::ready;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use futures::FutureExt;
@@ -11,12 +14,15 @@ use tower::util::BoxCloneService;
 use tower::{Layer, ServiceExt, service_fn};
 use tower_miss_guard::{Filter, Keyspace, NewKeys, NotStored, plain};
 
-use super::database::{Database, Row, SaidBy, ScanEnd};
+use super::database::{BALLAST, Database, Row, SaidBy, ScanEnd};
 use super::{KEYS, Step};
 use crate::support::MayExistNow;
 use crate::support::app::users;
 use crate::support::table::Down;
 use crate::support::time::{ms, secs};
+
+/// A row that is never deleted, and that the handler has in memory.
+const POPULAR: u64 = BALLAST.start;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Setup {
@@ -24,6 +30,8 @@ pub enum Setup {
     Announced(Duration),
     Confirmed,
     ConfirmedWithoutFilter,
+    /// With checks, which the calm path needs.
+    ConfirmedAndBusy,
 }
 
 struct Lookup {
@@ -45,6 +53,10 @@ pub struct World {
     owed_and_found: u64,
     /// Lookups of a new key that waited while a confirm query held the news that it was missing.
     raced: u64,
+    is_busy: bool,
+    full_paths: Arc<AtomicU64>,
+    /// Lookups of the keys under test that took the calm path.
+    only_counted: u64,
 }
 
 impl World {
@@ -53,16 +65,30 @@ impl World {
         let database = Database::default();
         let [scanned, queried, confirmed] = [(); 3].map(|()| database.clone());
         let filter = Filter::bloom(move |sink| scanned.clone().scan(sink), NewKeys::Announced);
-        let filter = filter.rebuild_every(secs(600)).check_one_in(0);
+        let mut filter = filter.rebuild_every(secs(600));
+        if setup != Setup::ConfirmedAndBusy {
+            filter = filter.check_one_in(0);
+        }
         let existing = move |keys| confirmed.clone().existing(keys);
         let users = match setup {
             Setup::Announced(lag) => users().hold_off(lag).filter(filter),
-            Setup::Confirmed => users().confirm(existing).filter(filter),
+            Setup::Confirmed | Setup::ConfirmedAndBusy => users().confirm(existing).filter(filter),
             Setup::ConfirmedWithoutFilter => users().confirm(existing),
         };
-        let users = users.start().unwrap();
+        let users = users.without_miss_limit().start().unwrap();
+        let full_paths: Arc<AtomicU64> = Arc::default();
+        let counter: Arc<AtomicU64> = full_paths.clone();
+        // Only the full path asks who the caller is.
+        let count_full_path = move |_: &u64| {
+            counter.fetch_add(1, Relaxed);
+            None
+        };
         let lookup = plain::absent_when(Row::is_err, |_| Err(SaidBy::Guard));
-        let storage = service_fn(move |key| queried.clone().query(key));
+        let lookup = lookup.refuse_with(|| Down).caller_from(count_full_path);
+        let storage = service_fn(move |key| match key {
+            POPULAR => ready(Ok(Ok(key))).left_future(),
+            _ => queried.clone().query(key).right_future(),
+        });
         let find = users.protect(lookup).layer(storage).boxed_clone();
         settle().await;
         Self {
@@ -76,6 +102,9 @@ impl World {
             begun: 0,
             owed_and_found: 0,
             raced: 0,
+            is_busy: setup == Setup::ConfirmedAndBusy,
+            full_paths,
+            only_counted: 0,
         }
     }
 
@@ -84,6 +113,7 @@ impl World {
         match step {
             Step::Lookup(key) => self.look_up(key),
             Step::Flood => (200..210).for_each(|key| self.look_up(key)),
+            Step::Crowd => (0..260).for_each(|_| self.begin(POPULAR)),
             Step::BeginLookup(key) => self.begin(key),
             Step::PollLookup(index) if lookups > 0 => self.poll(index % lookups),
             Step::CancelLookup(index) if lookups > 0 => drop(self.lookups.remove(index % lookups)),
@@ -178,7 +208,9 @@ impl World {
         let answer = unconstrained(self.find.clone().oneshot(key)).boxed();
         self.lookups.push(Lookup { key, owed: self.promised.contains(&key), answer });
         self.begun += 1;
+        let full_paths: u64 = self.full_paths.load(Relaxed);
         self.poll(self.lookups.len() - 1);
+        self.only_counted += u64::from(key < KEYS && self.full_paths.load(Relaxed) == full_paths);
     }
 
     fn serve(&self, query: usize) {
@@ -215,7 +247,7 @@ impl World {
         }
         assert!(self.users.is_ready());
         if let Some(confirm) = report.confirm {
-            return vec![
+            let mut events = vec![
                 ("owed and found", self.owed_and_found),
                 ("rejected", report.total.rejected),
                 ("negative hits", report.total.negative_hits),
@@ -224,6 +256,10 @@ impl World {
                 ("learned", confirm.learned),
                 ("failed confirm queries", confirm.failures),
             ];
+            if self.is_busy {
+                events.push(("only counted", self.only_counted));
+            }
+            return events;
         }
         assert!(self.promised.iter().all(|key| self.users.may_exist_now(key)));
 
