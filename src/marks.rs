@@ -1,10 +1,18 @@
-//! A fixed, forgetful table of hashes. It only ever decides what is worth doing, never an answer.
+//! A set-associative cache of hashes, of fixed size and with no lock.
+//!
+//! It can forget a hash, or take one for another. So it only ever decides what is worth doing, and
+//! never an answer.
 
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 const WAYS: usize = 8;
 
-/// Each slot holds 30 bits of a hash, a bit that is set, and a flag.
+// A slot is `EMPTY`, or holds a *mark*: the top 30 bits of a hash, `TAKEN`, and perhaps `FLAG`.
+const EMPTY: u32 = 0;
+const TAKEN: u32 = 0b10;
+/// One bit that the user of the table can keep with each hash.
+const FLAG: u32 = 0b01;
+
 #[derive(Debug, Default)]
 #[repr(align(32))]
 struct Bucket([AtomicU32; WAYS]);
@@ -13,9 +21,24 @@ struct Bucket([AtomicU32; WAYS]);
 #[derive(Debug)]
 pub(crate) struct Marks(Box<[Bucket]>);
 
+/// The hash's mark, with no flag.
 #[inline]
-fn mark(hash: u64, flag: bool) -> u32 {
-    (hash >> 32) as u32 & !1 | 2 | u32::from(flag)
+fn mark_of(hash: u64) -> u32 {
+    ((hash >> 32) as u32 & !FLAG) | TAKEN
+}
+
+impl Bucket {
+    /// The way that holds this mark, and its flag.
+    #[inline]
+    fn find(&self, mark: u32) -> Option<(usize, bool)> {
+        for (way, slot) in self.0.iter().enumerate() {
+            let found: u32 = slot.load(Relaxed);
+            if found & !FLAG == mark {
+                return Some((way, found & FLAG != 0));
+            }
+        }
+        None
+    }
 }
 
 impl Marks {
@@ -24,19 +47,17 @@ impl Marks {
         Self((0..slots / WAYS).map(|_| Bucket::default()).collect())
     }
 
-    /// The slots that the hash may be in, with their numbers.
     #[inline]
-    fn slots(&self, hash: u64) -> impl Iterator<Item = (usize, &AtomicU32)> {
-        let bucket = hash as usize & (self.0.len() - 1);
-        (bucket * WAYS..).zip(&self.0[bucket].0)
+    fn bucket_index(&self, hash: u64) -> usize {
+        hash as usize & (self.0.len() - 1)
     }
 
     /// The number of the hash's slot, and its flag.
     #[inline]
     pub(crate) fn find(&self, hash: u64) -> Option<(usize, bool)> {
-        let mut marks = self.slots(hash).map(|(number, slot)| (number, slot.load(Relaxed)));
-        let (number, found) = marks.find(|&(_, found)| found | 1 == mark(hash, true))?;
-        Some((number, found & 1 == 1))
+        let index: usize = self.bucket_index(hash);
+        let (way, flag) = self.0[index].find(mark_of(hash))?;
+        Some((index * WAYS + way, flag))
     }
 
     #[inline]
@@ -51,18 +72,19 @@ impl Marks {
 
     /// Calls `prepare` with the number of the slot, before any other thread can find the mark.
     pub(crate) fn set_with(&self, hash: u64, flag: bool, prepare: impl FnOnce(usize)) {
-        let holding =
-            |mark: u32| self.slots(hash).find(|(_, slot)| slot.load(Relaxed) | 1 == mark | 1);
-        let any = || self.slots(hash).nth(fastrand::usize(..WAYS));
-        if let Some((number, slot)) = holding(mark(hash, flag)).or_else(|| holding(0)).or_else(any)
-        {
-            prepare(number);
-            slot.store(mark(hash, flag), Relaxed);
-        }
+        let index: usize = self.bucket_index(hash);
+        let bucket: &Bucket = &self.0[index];
+        let mark: u32 = mark_of(hash);
+        let way: usize = match bucket.find(mark).or_else(|| bucket.find(EMPTY)) {
+            Some((way, _)) => way,
+            None => fastrand::usize(..WAYS),
+        };
+        prepare(index * WAYS + way);
+        bucket.0[way].store(if flag { mark | FLAG } else { mark }, Relaxed);
     }
 
     pub(crate) fn set(&self, hash: u64, flag: bool) {
-        self.set_with(hash, flag, drop);
+        self.set_with(hash, flag, |_| {});
     }
 
     #[inline]
@@ -75,8 +97,11 @@ impl Marks {
 
     #[inline]
     pub(crate) fn remove(&self, hash: u64) {
-        let marked =
-            self.slots(hash).filter(|(_, slot)| slot.load(Relaxed) | 1 == mark(hash, true));
-        marked.for_each(|(_, slot)| slot.store(0, Relaxed));
+        // Two threads may have put the mark in two slots.
+        for slot in &self.0[self.bucket_index(hash)].0 {
+            if slot.load(Relaxed) & !FLAG == mark_of(hash) {
+                slot.store(EMPTY, Relaxed);
+            }
+        }
     }
 }

@@ -1,10 +1,13 @@
-//! The one switch point for synchronisation, so that a model checker can replace the atomics.
+//! Small tools for sharing state between threads.
+//!
+//! `negative/stamps.rs` takes its atomics from here, so that `tests/races.rs` can give it those of a
+//! model checker.
 
 use std::sync::atomic::AtomicUsize;
 pub(crate) use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-/// No lock in this crate protects an invariant that a panic can break halfway.
+/// Ignores poisoning: no lock in this crate protects an invariant that a panic can break halfway.
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
@@ -26,6 +29,7 @@ impl<T: Default> Default for Striped<T> {
 }
 
 impl<T> Striped<T> {
+    /// The value of this thread's group.
     #[inline]
     pub(crate) fn local(&self) -> &T {
         static THREADS: AtomicUsize = AtomicUsize::new(0);
@@ -47,6 +51,7 @@ impl Once {
         self.0.load(Ordering::Relaxed) != 0
     }
 
+    /// Marks it as having happened, and returns true to one caller only.
     pub(crate) fn first(&self) -> bool {
         !self.has_happened() && self.0.swap(1, Ordering::Relaxed) == 0
     }

@@ -29,6 +29,7 @@ pub(crate) enum Refused {
     Full,
 }
 
+/// The memory that a request's item takes on the heap, which counts against the queue's bound.
 pub(crate) trait HeapBytes {
     fn heap_bytes(&self) -> usize {
         0
@@ -74,7 +75,8 @@ impl<T, A> WaitQueue<T, A> {
     where
         T: HeapBytes,
     {
-        let ((reply, answer), bytes) = (oneshot::channel(), REQUEST_BYTES + item.heap_bytes());
+        let (reply, answer) = oneshot::channel();
+        let bytes: usize = REQUEST_BYTES + item.heap_bytes();
         let mut queued = lock(&self.queued);
         if !queued.is_open {
             return Err(Refused::Closed);
@@ -130,7 +132,13 @@ impl<T, A> Taker<T, A> {
     pub(crate) fn take(&self, most: usize) -> Vec<(T, Reply<A>)> {
         let _taking = self.0.together.write().unwrap_or_else(PoisonError::into_inner);
         let requests = &mut lock(&self.0.queued).requests;
-        std::iter::from_fn(|| Some(requests.pop_first()?.1)).take(most).collect()
+        let mut taken: Vec<(T, Reply<A>)> = Vec::with_capacity(most.min(requests.len()));
+        while taken.len() < most
+            && let Some((_, request)) = requests.pop_first()
+        {
+            taken.push(request);
+        }
+        taken
     }
 }
 
@@ -144,6 +152,7 @@ impl<T, A> Drop for Taker<T, A> {
 /// Gives `None` if the call failed. Dropping it gives up the request's place.
 pub(crate) struct Waiter<T, A> {
     queue: Arc<WaitQueue<T, A>>,
+    /// Its id in the queue, until it has been answered.
     queued_as: Option<u64>,
     bytes: usize,
     answer: oneshot::Receiver<A>,

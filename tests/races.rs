@@ -55,11 +55,13 @@ fn no_fill_outlives(writers: &'static [fn(&Shared)]) {
         };
         let writers: Vec<_> = writers.iter().map(spawn).collect();
         let entry = shared.fill();
-        writers.into_iter().for_each(|writer| writer.join().unwrap());
+        for writer in writers {
+            writer.join().unwrap();
+        }
 
         if let Some(stamp) = entry {
             counted.fetch_add(1, SeqCst);
-            assert!(!shared.stamps.holds(KEY, stamp), "a stale absence would be served");
+            assert!(!shared.stamps.is_valid(KEY, stamp), "a stale absence would be served");
         }
     };
     if writers.len() == 1 {
@@ -117,7 +119,7 @@ fn a_fill_that_begins_as_the_hold_ends_holds_whatever_happens_in_other_slots() {
         let writer = thread::spawn(move || neighbour.invalidate(Some(KEY + 1), NOW + 1));
         let stamp = stamps.begin(KEY, NOW).expect("the hold is over");
         writer.join().unwrap();
-        assert!(stamps.holds(KEY, stamp));
+        assert!(stamps.is_valid(KEY, stamp));
     };
     shuttle::check_dfs(race, None);
 }

@@ -1,4 +1,5 @@
-//! A lookup whose answer may be stored, and that other requests for the same entry may wait for.
+//! A cache fill: a call of the inner service whose "not found" may be stored. Other requests for the
+//! same entry may wait for it.
 
 use std::sync::Arc;
 
@@ -12,15 +13,17 @@ use crate::outcome::NotStored;
 /// Dropping it wakes whoever waits for it.
 pub(crate) struct Fill {
     permit: StorePermit,
-    /// Set if others can wait for this lookup.
+    /// Set if others can wait for this fill.
     leading: Option<Arc<NegativeStore>>,
+    /// The request has already waited for another's fill, in vain.
     has_waited: bool,
 }
 
 pub(crate) enum Joined {
     Fill(Fill),
-    /// Another request is making the same lookup.
+    /// Another request is filling the same entry.
     Wait(LookupEnd),
+    /// Too many fills are in flight to keep track of, so nobody can wait for this one.
     TableFull(Fill),
 }
 
@@ -48,7 +51,7 @@ impl Fill {
         self.leading.is_some()
     }
 
-    /// Ends with an answer that cannot be shared, which the next lookup is likely to get too.
+    /// Ends with an answer that cannot be shared, which the next fill is likely to get too.
     pub(crate) fn end_unshared(self, store: &NegativeStore) {
         store.in_flight.note_unshared(self.permit.slot, self.has_waited);
     }
@@ -59,7 +62,8 @@ impl Fill {
         captured: Result<Captured<A>, NotStored>,
         now: Moment,
     ) -> Result<(), NotStored> {
-        let stored = captured.and_then(|captured| store.store(self.permit, captured, now));
+        let stored: Result<(), NotStored> =
+            captured.and_then(|captured| store.store(self.permit, captured, now));
         if stored.is_err_and(|reason| reason != NotStored::Invalidated) {
             self.end_unshared(store);
         }

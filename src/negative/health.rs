@@ -21,7 +21,7 @@ pub struct CacheHealth {
     pub flushes: u64,
     /// Calls passed through because the cache was unsure. Reasons with no calls are left out.
     pub passed: BTreeMap<PassReason, u64>,
-    /// Absent answers that were not stored.
+    /// "Not found" answers that were not stored.
     pub not_stored: BTreeMap<NotStored, u64>,
 }
 

@@ -1,4 +1,6 @@
-//! Lookups in flight, so that concurrent requests for one absent key make one inner call.
+//! Single-flight: concurrent requests for one missing key make one call of the inner service.
+//!
+//! The first request is the *leader*. The others wait for it to end, and then read the cache again.
 
 use std::collections::hash_map::{Entry, HashMap};
 use std::sync::Mutex;
@@ -18,12 +20,12 @@ const MAX_PER_SHARD: usize = 1024;
 /// Resolves for all waiters at once, when the leader is gone.
 pub(crate) type LookupEnd = Shared<oneshot::Receiver<()>>;
 
-/// Made by the first waiter: most lookups have none.
+/// Made by the first waiter: most fills have none.
 type Waiters = Option<(oneshot::Sender<()>, LookupEnd)>;
 type Shard = Mutex<HashMap<Digest, Waiters, DefaultHashBuilder>>;
 
 pub(crate) enum Role {
-    /// The caller must call [`InFlight::leave`], however its lookup ends.
+    /// The caller must call [`InFlight::leave`], however its fill ends.
     Leader,
     Waiter(LookupEnd),
     /// The last answer could not be shared, so waiting would only add delay.
@@ -33,8 +35,9 @@ pub(crate) enum Role {
 
 pub(crate) struct InFlight {
     shards: Box<[Padded<Shard>]>,
+    /// Entries whose last answer could not be stored.
     unshared: Marks,
-    /// Unshared keys that have made others wait, kept where one-off keys cannot push them out.
+    /// Those of them that made others wait, kept apart so that one-off keys cannot push them out.
     contended: Marks,
 }
 
@@ -55,19 +58,19 @@ impl InFlight {
         if self.unshared.contains(slot.high()) || self.contended.contains(slot.high()) {
             return Role::Alone;
         }
-        let mut lookups = lock(self.shard(slot));
-        let full = lookups.len() >= MAX_PER_SHARD;
-        match lookups.entry(slot) {
-            Entry::Occupied(lookup) => {
-                let (_, end) = lookup.into_mut().get_or_insert_with(|| {
+        let mut fills = lock(self.shard(slot));
+        let is_full: bool = fills.len() >= MAX_PER_SHARD;
+        match fills.entry(slot) {
+            Entry::Occupied(fill) => {
+                let (_, end) = fill.into_mut().get_or_insert_with(|| {
                     let (leader, end) = oneshot::channel();
                     (leader, end.shared())
                 });
                 Role::Waiter(end.clone())
             }
-            Entry::Vacant(_) if full => Role::TableFull,
-            Entry::Vacant(lookup) => {
-                lookup.insert(None);
+            Entry::Vacant(_) if is_full => Role::TableFull,
+            Entry::Vacant(fill) => {
+                fill.insert(None);
                 Role::Leader
             }
         }

@@ -11,10 +11,12 @@ const SLOTS: usize = 1 << 17;
 /// The unit of the times, which have 32 bits.
 const TICK: Duration = Duration::from_millis(100);
 
-/// One that it has forgotten counts as newly missing.
+/// The table has a fixed size. A key that it has forgotten counts as newly missing.
 pub(super) struct MissingSince {
     marks: Marks,
+    /// For each slot of `marks`, when its key was first missing.
     ticks: Box<[AtomicU32]>,
+    /// When the cache was last cleared. Nothing counts as missing since before then.
     cleared: AtomicU64,
 }
 
@@ -32,8 +34,9 @@ impl MissingSince {
             return Duration::ZERO;
         };
         // Another thread may have read the clock later than this one.
-        let ticks = tick.wrapping_sub(self.ticks[slot].load(Relaxed)).cast_signed().max(0);
-        (TICK * ticks.cast_unsigned()).min(now.since(Moment(self.cleared.load(Relaxed))))
+        let ticks: i32 = tick.wrapping_sub(self.ticks[slot].load(Relaxed)).cast_signed().max(0);
+        let since_cleared: Duration = now.since(Moment(self.cleared.load(Relaxed)));
+        since_cleared.min(TICK * ticks.cast_unsigned())
     }
 
     pub(super) fn contains(&self, digest: Digest) -> bool {

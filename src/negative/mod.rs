@@ -1,4 +1,5 @@
-//! The negative cache: remembered "not found" answers, and lookups in flight that others can share.
+//! The negative cache: remembered "not found" answers, and single-flight for the calls that
+//! fill it.
 
 pub(crate) mod fill;
 pub(crate) mod health;

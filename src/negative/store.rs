@@ -1,4 +1,7 @@
-//! Remembered absences: what is stored, for how long, and what voids it.
+//! The remembered "not found" answers: what is stored, for how long, and what invalidates it.
+//!
+//! An entry is found by its *slot*: a digest of the key and of all else in the request that the
+//! answer may depend on.
 
 use std::any::{Any, TypeId};
 use std::sync::Arc;
@@ -66,7 +69,7 @@ impl Weighter<Digest, Entry> for ByBytes {
     }
 }
 
-/// The right to store the answer of a lookup that has not yet asked storage.
+/// The right to store the answer of a call that has not yet asked storage.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct StorePermit {
     key: Digest,
@@ -131,9 +134,10 @@ impl NegativeStore {
     ) -> Result<T, Digest> {
         for way in 0..WAYS {
             let slot = Digest(variant.0 ^ way);
-            let live =
-                |entry: &Entry| now < entry.expires && self.stamps.holds(key.low(), entry.stamp);
-            let entry = self.entries.get(&slot).filter(live).ok_or(slot)?;
+            let Some(entry) = self.entries.get(&slot) else { return Err(slot) };
+            if now >= entry.expires || !self.stamps.is_valid(key.low(), entry.stamp) {
+                return Err(slot);
+            }
             let absence = entry.absence.as_deref().unwrap_or(&());
             if let Some(answer) = replay(absence, now.since(entry.began)) {
                 return Ok(answer);
@@ -156,10 +160,10 @@ impl NegativeStore {
         now: Moment,
     ) -> Result<(), NotStored> {
         let StorePermit { key, slot, stamp, began } = permit;
-        if !self.stamps.holds(key.low(), stamp) {
+        if !self.stamps.is_valid(key.low(), stamp) {
             return Err(NotStored::Invalidated);
         }
-        // A new query or caller starts afresh too: `/result?job=2` is no dead link because 1 was.
+        // The entry's own history counts too: `/result?job=2` is new, however long `?job=1` was missing.
         let missing_for = self.missing_since.note(key, now).min(self.missing_since.note(slot, now));
         let expires = self.expiry(&captured, missing_for, began, now);
         if expires <= now {
@@ -169,11 +173,11 @@ impl NegativeStore {
         if bytes > self.entries.shard_capacity() / 2 {
             return Err(NotStored::TooLarge);
         }
-        let is_unit = TypeId::of::<A>() == TypeId::of::<()>();
-        let absence = (!is_unit).then(|| Arc::new(captured.absence) as _);
+        let is_unit: bool = TypeId::of::<A>() == TypeId::of::<()>();
+        let absence: Option<Arc<dyn Any + Send + Sync>> =
+            if is_unit { None } else { Some(Arc::new(captured.absence)) };
         self.entries.insert(slot, Entry { absence, stamp, began, expires, bytes });
         self.in_flight.note_shared(slot);
-
         Ok(())
     }
 
@@ -184,14 +188,16 @@ impl NegativeStore {
         began: Moment,
         now: Moment,
     ) -> Moment {
-        let (lifetime, jitter) = (self.settings.lifetime, self.settings.jitter * fastrand::f64());
-        let longest = lifetime.after(Duration::MAX, jitter);
-        let own = lifetime.after(missing_for, jitter).min(longest.saturating_sub(captured.age));
-        // Counted from when storage was asked, since that is when the answer was last known true.
-        let expires = match lifetime {
-            Lifetime::Fixed(_) => began.plus(own),
-            // But a second must not be over on arrival, just when storage is slow and needs help.
-            Lifetime::Growing => now.plus(own),
+        let lifetime: Lifetime = self.settings.lifetime;
+        let jitter: f64 = self.settings.jitter * fastrand::f64();
+        // The answer may already have spent some of its time in another cache.
+        let longest: Duration = lifetime.after(Duration::MAX, jitter).saturating_sub(captured.age);
+        let ttl: Duration = lifetime.after(missing_for, jitter).min(longest);
+        let expires: Moment = match lifetime {
+            // Counted from when storage was asked, since that is when the answer was last known true.
+            Lifetime::Fixed(_) => began.plus(ttl),
+            // This can be as short as a second, which slow storage would use up before it answers.
+            Lifetime::Growing => now.plus(ttl),
         };
         expires.min(began.plus(captured.fresh_for))
     }
@@ -212,7 +218,7 @@ impl NegativeStore {
         self.missing_since.remove(key);
     }
 
-    /// Voids the entries and lookups of one key or all, and stores none for at least `hold`.
+    /// Invalidates the entries and fills of one key or all, and stores none for at least `hold`.
     pub(crate) fn invalidate(&self, key: Option<Digest>, hold: Duration, now: Moment) {
         let hold = hold.max(self.settings.hold_off);
         let held_until = if hold.is_zero() { 0 } else { now.plus(hold).0 };
@@ -223,7 +229,7 @@ impl NegativeStore {
         }
     }
 
-    /// Entries and their bytes, counting void ones that have not been evicted yet.
+    /// Entries and their bytes, counting invalid ones that have not been evicted yet.
     pub(crate) fn size(&self) -> (u64, u64) {
         (self.entries.len() as u64, self.entries.weight())
     }
