@@ -28,9 +28,10 @@ pub(crate) struct Settings {
 pub(crate) struct Feed {
     pub(super) settings: Settings,
     pub(crate) outbox: Outbox,
-    /// Rung when reads begin to succeed in time.
+    /// Notified when reads begin to succeed in time.
     pub(crate) readied: Notify,
     pub(super) link: Link,
+    /// Requests that wait for the next read.
     pub(super) waiting: Arc<WaitQueue<(), ()>>,
     pub(super) reads_in_time: AtomicBool,
     /// When the last read that reached the end of the log began.
@@ -40,7 +41,7 @@ pub(crate) struct Feed {
     pub(super) counters: Arc<Counters>,
 }
 
-/// Once the task that sends has stopped, the feed is out for good and no writer waits for it.
+/// Marks the feed as unreachable for good when the task that sends stops, so that no writer waits.
 struct Sending(Arc<Feed>);
 
 impl Drop for Sending {
@@ -69,12 +70,12 @@ impl Feed {
     pub(crate) fn send_queued(self: Arc<Self>) -> impl Future<Output = ()> {
         let sending = Sending(self);
         async move {
-            let Sending(feed) = &sending;
+            let feed: &Self = &sending.0;
             feed.outbox.run(&feed.link).await;
         }
     }
 
-    /// Queues the changes at once. The future ends when the feed has them, or is out.
+    /// Queues the changes at once. The future ends when the feed has them, or is unreachable.
     pub(crate) fn send(
         self: Arc<Self>,
         lane: Lane,
@@ -95,7 +96,8 @@ impl Feed {
         }
     }
 
-    /// A key that no request can have means that the sender meant one that we would not hear of.
+    /// A key that is not in its one encoding, such as `007`, counts as a gap: the sender may have
+    /// meant a key that no instance will now hear of.
     pub(super) fn is_gap(&self, change: &Change) -> bool {
         change.action == Action::Resync
             || !change.keys.iter().all(|key| (self.settings.is_key)(key))
@@ -125,13 +127,16 @@ impl Feed {
         position: &str,
         visit: impl Fn(&Change),
     ) -> Result<bool, BoxError> {
-        let (mut position, mut complete) = (position.to_owned(), true);
+        let mut position: String = position.to_owned();
+        let mut is_complete: bool = true;
         loop {
             let page = self.link.log.read(&self.link.member, Some(&position)).await?;
-            page.changes.iter().for_each(&visit);
-            complete &= !page.changes.iter().any(|change| self.is_gap(change));
+            for change in &page.changes {
+                visit(change);
+                is_complete &= !self.is_gap(change);
+            }
             if page.caught_up {
-                return Ok(complete);
+                return Ok(is_complete);
             }
             position = page.position;
         }
@@ -142,14 +147,14 @@ impl Feed {
         matches!(timeout(TURN, turn).await, Ok(Ok(true)))
     }
 
-    /// Waits until no other instance scans. The limit is spread, so that those who give up on their
-    /// turn do not do so together.
+    /// Waits until no other instance scans. The limit has jitter, so that those who stop waiting do
+    /// not all scan at once.
     pub(crate) async fn wait_for_turn(&self) {
         if self.position.borrow().is_none() {
             return;
         }
-        let (began, limit) =
-            (Instant::now(), (self.settings.max_stagger / 2).mul_f64(1.0 + fastrand::f64() * 0.99));
+        let began: Instant = Instant::now();
+        let limit: Duration = (self.settings.max_stagger / 2).mul_f64(1.0 + fastrand::f64() * 0.99);
         while began.elapsed() < limit && !self.take_turn(TURN).await {
             sleep(Duration::from_millis(fastrand::u64(100..300))).await;
         }

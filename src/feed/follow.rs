@@ -22,28 +22,38 @@ const WARN_EVERY: Duration = Duration::from_secs(10);
 
 /// One request's wait for a read that begins after it.
 pub(crate) struct NextRead {
+    /// `None` if no read can be expected in time.
     waiter: Option<Waiter<(), ()>>,
     timeout: LazyTimeout,
     /// Too many requests wait already, which is no outage.
-    found_no_room: bool,
+    is_queue_full: bool,
 }
 
 impl NextRead {
     pub(crate) fn join(feed: &Feed) -> Self {
-        let joined = feed.reads_in_time().then(|| feed.waiting.join(()));
-        let found_no_room = matches!(joined, Some(Err(Refused::Full)));
-        Self { waiter: joined.and_then(Result::ok), timeout: LazyTimeout::default(), found_no_room }
+        let mut read: Self =
+            Self { waiter: None, timeout: LazyTimeout::default(), is_queue_full: false };
+        if feed.reads_in_time() {
+            match feed.waiting.join(()) {
+                Ok(waiter) => read.waiter = Some(waiter),
+                Err(Refused::Full) => read.is_queue_full = true,
+                Err(Refused::Closed) => {}
+            }
+        }
+        read
     }
 
-    /// Whether the instance may answer: it has applied all that was announced before the request
-    /// joined, or the user prefers protection to that.
+    /// Whether the instance may say "not found": it has applied all that was announced before the
+    /// request joined, or the user has set `keep_rejecting_during_outages`.
     pub(crate) fn poll_may_answer(&mut self, feed: &Feed, cx: &mut Context<'_>) -> Poll<bool> {
-        match self.waiter.as_mut().map(|waiter| waiter.poll_unpin(cx)) {
-            Some(Poll::Ready(Some(()))) => return Poll::Ready(true),
-            Some(Poll::Pending) => ready!(self.timeout.poll_elapsed(feed.read_timeout(), cx)),
-            Some(Poll::Ready(None)) | None => {}
+        if let Some(waiter) = &mut self.waiter {
+            match waiter.poll_unpin(cx) {
+                Poll::Ready(Some(())) => return Poll::Ready(true),
+                Poll::Ready(None) => {}
+                Poll::Pending => ready!(self.timeout.poll_elapsed(feed.read_timeout(), cx)),
+            }
         }
-        Poll::Ready(feed.rejects_unconfirmed() && !self.found_no_room)
+        Poll::Ready(feed.rejects_unconfirmed() && !self.is_queue_full)
     }
 }
 
@@ -79,31 +89,37 @@ impl Follower {
         let Self { feed, queue } = self;
         let mut next_warning = Instant::now();
         loop {
-            // Taken before the read begins. One that is in flight may be older than a request.
+            // Taken before the read begins: a read that is in flight may be older than a request.
             let waiting = queue.take(usize::MAX);
             let mut reading = pin!(catch_up(&feed, &apply, &mut next_warning));
             if timeout(feed.read_timeout(), &mut reading).await.is_err() {
                 feed.reads_in_time.store(false, SeqCst);
-                drop((waiting, queue.take(usize::MAX)));
+                // Dropping their replies ends the requests' wait.
+                drop(waiting);
+                drop(queue.take(usize::MAX));
                 reading.await;
                 continue;
             }
             if !feed.reads_in_time.swap(true, SeqCst) {
                 feed.readied.notify_waiters();
             }
-            waiting.into_iter().for_each(|((), reply)| _ = reply.send(()));
+            for ((), reply) in waiting {
+                let _ = reply.send(());
+            }
             // An idle instance reads too, so that the log is not trimmed past it.
             let _ = timeout(feed.settings.timeout / 5, queue.wait_for(1)).await;
         }
     }
 }
 
+/// Reads and applies pages until one reaches the end of the log.
 async fn catch_up(feed: &Feed, apply: impl Fn(&Change), next_warning: &mut Instant) {
     let Link { log, member, .. } = &feed.link;
     loop {
         tokio::task::coop::consume_budget().await;
-        let (position, began) = (feed.position.borrow().clone(), Instant::now());
-        let page = feed.link.persist(|| log.read(member, position.as_deref())).await;
+        let position: Option<String> = feed.position.borrow().clone();
+        let began: Instant = Instant::now();
+        let page = feed.link.until_success(|| log.read(member, position.as_deref())).await;
         if position.is_none() {
             // Nothing is stored yet, but any key may have just changed, so the hold-off starts.
             apply(&Change::new(Action::Clear, Vec::new(), Duration::ZERO));

@@ -15,7 +15,7 @@ pub struct FeedHealth {
     pub queued: u64,
     /// Announcements that returned an error.
     pub failed_announcements: u64,
-    /// Gaps that made it forget its absences and rebuild.
+    /// Gaps that made it clear its negative cache and rebuild its filter.
     pub resyncs: u64,
     /// Why the feed cannot be reached, while it cannot.
     pub error: Option<String>,

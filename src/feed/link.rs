@@ -20,21 +20,27 @@ const LAST_RETRY: Duration = Duration::from_secs(1);
 pub(super) struct Link {
     pub(super) log: Box<dyn ChangeFeed>,
     pub(super) member: Member,
-    /// The calls that have not succeeded within the timeout. While there is one, the feed is out.
+    /// The calls that have not succeeded within the timeout. While there is one, the feed
+    /// counts as unreachable.
     pub(super) overdue: watch::Sender<u32>,
     /// Why the last attempt failed, until one succeeds outside an outage.
     pub(super) error: Mutex<Option<String>>,
-    /// Rung when a call that had failed succeeds, so that the others try again at once.
+    /// Notified when a call that had failed succeeds, so that the others try again at once.
     recovered: Notify,
 }
 
 impl Link {
     pub(super) fn new(log: Box<dyn ChangeFeed>, member: Member) -> Self {
-        let (overdue, recovered) = (watch::Sender::new(0), Notify::new());
-        Self { log, member, overdue, error: Mutex::new(None), recovered }
+        Self {
+            log,
+            member,
+            overdue: watch::Sender::new(0),
+            error: Mutex::new(None),
+            recovered: Notify::new(),
+        }
     }
 
-    pub(super) async fn persist<'a, T>(&self, call: impl Fn() -> FeedFuture<'a, T>) -> T {
+    pub(super) async fn until_success<'a, T>(&self, call: impl Fn() -> FeedFuture<'a, T>) -> T {
         let mut attempts = pin!(self.retry(call));
         let value = match timeout(self.member.timeout, &mut attempts).await {
             Ok(value) => value,
@@ -59,13 +65,13 @@ impl Link {
     }
 
     async fn retry<'a, T>(&self, call: impl Fn() -> FeedFuture<'a, T>) -> T {
-        let mut back_off = FIRST_RETRY;
+        let mut backoff = FIRST_RETRY;
         loop {
             let recovered = self.recovered.notified();
             let attempt = AssertUnwindSafe(async { call().await }).catch_unwind();
             let error = match timeout(ABANDON_AFTER, attempt).await {
                 Ok(Ok(Ok(value))) => {
-                    if back_off > FIRST_RETRY {
+                    if backoff > FIRST_RETRY {
                         self.recovered.notify_waiters();
                     }
                     return value;
@@ -75,8 +81,8 @@ impl Link {
                 Err(_) => "no answer".into(),
             };
             *lock(&self.error) = Some(error);
-            let _ = timeout(back_off.mul_f64(1.0 - fastrand::f64() / 2.0), recovered).await;
-            back_off = (back_off * 2).min(LAST_RETRY);
+            let _ = timeout(backoff.mul_f64(1.0 - fastrand::f64() / 2.0), recovered).await;
+            backoff = (backoff * 2).min(LAST_RETRY);
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Keeps the promise across instances.
+//! Carries announcements between instances, so that none calls a key missing that another has created.
 //!
 //! A change feed is an ordered log that every instance shares. A writer appends to it and returns.
 //! Before an instance answers "not found" by itself, the request waits for a read of the log that
@@ -68,8 +68,8 @@ pub trait ChangeFeed: Send + Sync + 'static {
     /// Returns the changes after `position`, this member's own too, without waiting for new ones.
     /// With no position, it returns no changes and the position of the end of the log.
     ///
-    /// The promise rests on one rule: a page that is [`caught_up`](Page::caught_up) must reach past
-    /// every change whose append succeeded before this call began.
+    /// A page that is [`caught_up`](Page::caught_up) must reach past every change whose append
+    /// succeeded before this call began. Otherwise a record that exists can be called missing.
     ///
     /// # Errors
     ///
@@ -138,11 +138,11 @@ impl Member {
 pub enum Action {
     /// The keys exist now.
     Created,
-    /// Forget that the keys were absent.
+    /// Forget that the keys were missing.
     Invalidate,
-    /// Forget every absence.
+    /// Forget every "not found".
     Clear,
-    /// Changes were lost: forget every absence and rebuild the filter.
+    /// Changes were lost: forget every "not found" and rebuild the filter.
     Resync,
 }
 
@@ -154,7 +154,7 @@ pub struct Change {
     pub action: Action,
     /// Encoded keys, for the actions that have them.
     pub keys: Vec<Vec<u8>>,
-    /// How long to store no absence for the keys, as their write may still commit.
+    /// How long to store no "not found" for the keys, as their write may still commit.
     pub hold: Duration,
 }
 

@@ -1,6 +1,7 @@
 //! Changes on their way to the feed. They are numbered, and appended in batches.
 //!
-//! Every change only makes an instance forget that something is missing, so their order is free.
+//! Every change only makes an instance forget that something is missing, so their order does not
+//! matter.
 
 use std::collections::VecDeque;
 use std::mem;
@@ -35,7 +36,8 @@ struct Queue {
     overflowed: bool,
 }
 
-fn weight(change: &Change) -> usize {
+/// An estimate of the memory that a queued change takes.
+fn heap_bytes(change: &Change) -> usize {
     256 + change.keys.iter().map(|key| key.len() + 40).sum::<usize>()
 }
 
@@ -63,7 +65,7 @@ impl Outbox {
         let queue = &mut lock(&self.queues)[lane as usize];
         for change in changes {
             queue.pushed += 1;
-            queue.bytes += weight(&change);
+            queue.bytes += heap_bytes(&change);
             queue.changes.push_back(change);
         }
         if queue.bytes > MAX_QUEUED_BYTES || queue.overflowed {
@@ -79,33 +81,35 @@ impl Outbox {
 
     /// Also gives, for each lane, the number of the last change taken.
     fn next_batch(&self) -> (Vec<Change>, [u64; 2]) {
-        let (mut changes, mut bytes) = (Vec::new(), 0);
-        let last = lock(&self.queues).each_mut().map(|queue| {
+        let mut batch: Vec<Change> = Vec::new();
+        let mut bytes: usize = 0;
+        let mut last_taken: [u64; 2] = [0; 2];
+        for (lane, queue) in lock(&self.queues).iter_mut().enumerate() {
             if mem::take(&mut queue.overflowed) {
                 tracing::warn!("announcements overflowed their queue; every instance will rebuild");
-                changes.push(Change::gap());
+                batch.push(Change::gap());
             }
-            while changes.len() < MAX_BATCH
+            while batch.len() < MAX_BATCH
                 && bytes < MAX_BATCH_BYTES
                 && let Some(change) = queue.changes.pop_front()
             {
-                bytes += weight(&change);
-                queue.bytes -= weight(&change);
-                changes.push(change);
+                bytes += heap_bytes(&change);
+                queue.bytes -= heap_bytes(&change);
+                batch.push(change);
             }
-            queue.pushed - queue.changes.len() as u64
-        });
-        (changes, last)
+            last_taken[lane] = queue.pushed - queue.changes.len() as u64;
+        }
+        (batch, last_taken)
     }
 
     pub(super) async fn run(&self, link: &Link) {
         loop {
-            let (changes, last) = self.next_batch();
-            if changes.is_empty() {
+            let (batch, last_taken) = self.next_batch();
+            if batch.is_empty() {
                 self.queued.notified().await;
             } else {
-                link.persist(|| link.log.append(&link.member, &changes)).await;
-                self.appended.send_replace(last);
+                link.until_success(|| link.log.append(&link.member, &batch)).await;
+                self.appended.send_replace(last_taken);
             }
         }
     }

@@ -3,8 +3,6 @@
 use std::convert::Infallible;
 use std::future::pending;
 use std::pin::pin;
-use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
 
 use axum::Router;
 use axum::body::Body;
@@ -19,6 +17,7 @@ use tower_miss_guard::{AnnounceError, Keyspace};
 use crate::fleet::{Fleet, Instance, NOBODY, STREAM, TIMEOUT, feed, users, users_on};
 use crate::servers::{Proxy, Redis, Traffic};
 use crate::support::client::request;
+use crate::support::table::{Statement, Table};
 use crate::support::until;
 
 fn messages(redis: &Redis) -> u64 {
@@ -33,10 +32,10 @@ async fn a_lookup_that_races_a_change_on_another_instance_stores_nothing() {
     let [writer, reader, _] = &fleet.instances;
 
     for id in 1..=3 {
-        let stall = fleet.table.lookups_end.write().await;
+        let stall = fleet.table.lock_only(Statement::Lookup);
         let mut racing = pin!(reader.cache_finds(id));
         assert_eq!(poll_immediate(&mut racing).await, None);
-        assert_eq!(reader.queries(id), 1);
+        assert_eq!(reader.lookups(id), 1);
         fleet.table.insert(id);
         let announced = match id {
             1 => writer.users.created(&id),
@@ -107,7 +106,7 @@ async fn only_writes_are_announced() {
     writer.users.created(&500).await.unwrap();
     assert_eq!(messages(&redis), 1);
     assert!(!reader.cache_finds(1).await);
-    assert_eq!(reader.queries(1), 1, "each instance fills its own cache");
+    assert_eq!(reader.lookups(1), 1, "each instance fills its own cache");
 }
 
 #[tokio::test]
@@ -219,7 +218,7 @@ async fn cancelled_writes_with_long_paths_cannot_grow_the_stream_past_its_size_i
 #[ignore = "needs redis-server; run scripts/test"]
 async fn other_names_and_other_prefixes_have_feeds_of_their_own() {
     let redis = Redis::start();
-    let (link, table) = (Proxy::to(&redis.port), Arc::default());
+    let (link, table) = (Proxy::to(&redis.port), Table::default());
     let url = link.redis_url();
     let [writer, orders, staging] = [
         users(&url),
@@ -234,7 +233,7 @@ async fn other_names_and_other_prefixes_have_feeds_of_their_own() {
     writer.create(7).await;
     orders.until_it_hides(7).await;
     staging.until_it_hides(7).await;
-    assert_eq!(table.scans.load(SeqCst), 3);
+    assert_eq!(table.scans(), 3);
 }
 
 #[tokio::test]

@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 use std::fs;
 use std::process::Command;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
 use redis::{Client, TlsCertificates};
@@ -11,6 +10,7 @@ use tower_miss_guard::feed::RedisFeed;
 
 use crate::fleet::{Fleet, Instance, NOBODY, access_rule, feed, users, users_on};
 use crate::servers::{Redis, Traffic};
+use crate::support::table::Table;
 use crate::support::{Logs, until};
 
 async fn assert_shared(fleet: &Fleet) {
@@ -166,7 +166,7 @@ async fn tls_works_with_a_trusted_certificate_and_refuses_another() {
     };
     assert_shared(&Fleet::with(&redis, trusting).await).await;
 
-    let wary = Instance::start(&Arc::default(), users(&url));
+    let wary = Instance::start(&Table::default(), users(&url));
     until("it says why", async || logs.lines_with("certificate") > 0).await;
     assert!(!wary.hides(NOBODY).await);
     assert_eq!(logs.lines_with("hunter2"), 0);

@@ -6,7 +6,7 @@ use std::sync::mpsc;
 use tokio::runtime::Builder;
 
 use crate::fleet::{Fleet, Instance, STREAM, users};
-use crate::rounds::survive;
+use crate::rounds::{ROUNDS_AFTER_FAULT, ROUNDS_BEFORE_FAULT, survive};
 use crate::servers::{Proxy, Redis, Traffic, signal};
 use crate::support::until;
 
@@ -15,7 +15,8 @@ use crate::support::until;
 async fn ten_thousand_keys_created_on_one_instance_are_found_on_the_others() {
     let redis = Redis::start();
     let fleet = Fleet::with(&redis, |_| users(&redis.url())).await;
-    survive(&fleet, async |rounds| rounds.until_more_at_risk(8000).await).await;
+    let others: u64 = 10_000 - ROUNDS_BEFORE_FAULT - ROUNDS_AFTER_FAULT;
+    survive(&fleet, async |rounds| rounds.until_more_at_risk(others).await).await;
     assert_eq!((fleet.resyncs(), fleet.scans()), ([0; 3], 3));
 }
 
@@ -44,7 +45,7 @@ async fn no_key_is_hidden_when_redis_restarts_from_a_stale_dump() {
         redis.run("SAVE");
         rounds.until_more_played(12).await;
         redis.restart();
-        assert!(redis.query::<u64>(&format!("XLEN {STREAM}")) >= 200);
+        assert!(redis.query::<u64>(&format!("XLEN {STREAM}")) >= ROUNDS_BEFORE_FAULT);
         fleet.links[2].set(Traffic::Passes);
         fleet.until_resynced(1).await;
     })

@@ -1,21 +1,19 @@
 //! Instances that share a table and a feed.
 
-use std::collections::{HashMap, HashSet};
-use std::convert::Infallible;
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use tokio::sync::RwLock;
-use tower::util::BoxCloneSyncService;
-use tower::{Layer, ServiceExt, service_fn};
+use tower::{Layer, ServiceExt};
 use tower_miss_guard::feed::RedisFeed;
 use tower_miss_guard::report::FeedHealth;
 use tower_miss_guard::{
-    BloomGuardLayer, Filter, KeySink, Keyspace, KeyspaceBuilder, NegativeCacheLayer, NewKeys, plain,
+    BloomGuardLayer, Filter, Keyspace, KeyspaceBuilder, NegativeCacheLayer, NewKeys, plain,
 };
 
 use crate::servers::{Proxy, Redis};
+use crate::support::app::{EXACT, Find};
+use crate::support::table::Table;
 use crate::support::until;
 
 /// Longer than the default, so that a busy machine does not look like an outage.
@@ -42,78 +40,43 @@ pub fn users_on(feed: RedisFeed) -> KeyspaceBuilder<u64> {
     Keyspace::builder("users").feed(feed).feed_timeout(TIMEOUT)
 }
 
-#[derive(Default)]
-pub struct Table {
-    rows: Mutex<HashSet<u64>>,
-    /// Scans that have begun.
-    pub scans: AtomicU64,
-    /// While a test holds these for writing, scans or lookups stall after they have read.
-    pub scans_end: RwLock<()>,
-    pub lookups_end: RwLock<()>,
+/// Exact, and never checked against the table, so that nothing covers for a lost key.
+pub fn filter(table: &Table) -> Filter<u64> {
+    table.scanned_filter(NewKeys::Announced).false_positive_rate(EXACT)
 }
-
-impl Table {
-    pub fn insert(&self, id: u64) {
-        self.rows.lock().unwrap().insert(id);
-    }
-
-    /// Exact, and never checked against the table, so that nothing hides a lost key.
-    pub fn filter(self: &Arc<Self>) -> Filter<u64> {
-        let table = self.clone();
-        let scan = move |mut sink: KeySink<u64>| {
-            let table = table.clone();
-            async move {
-                let rows = table.rows.lock().unwrap().clone();
-                table.scans.fetch_add(1, SeqCst);
-                for id in &rows {
-                    sink.push(id).await;
-                }
-                drop(table.scans_end.read().await);
-                Ok::<_, Infallible>(())
-            }
-        };
-        Filter::bloom(scan, NewKeys::Announced).false_positive_rate(1e-9).check_one_in(0)
-    }
-}
-
-type Find = BoxCloneSyncService<u64, Option<u64>, Infallible>;
 
 /// Each guard has a service to itself, so that the filter cannot cover for the negative cache.
 pub struct Instance {
     pub users: Keyspace<u64>,
-    table: Arc<Table>,
+    table: Table,
     filtered: Find,
     cached: Find,
-    queries: Arc<Mutex<HashMap<u64, u64>>>,
+    /// How often this instance has looked each id up. The table counts for the whole fleet.
+    lookups: Arc<Mutex<HashMap<u64, u64>>>,
 }
 
 impl Instance {
-    pub fn start(table: &Arc<Table>, builder: KeyspaceBuilder<u64>) -> Self {
-        Self::around(table, builder.filter(table.filter()))
+    pub fn start(table: &Table, builder: KeyspaceBuilder<u64>) -> Self {
+        Self::around(table, builder.filter(filter(table)))
     }
 
     /// Leaves the choice of filter to `builder`.
-    pub fn around(table: &Arc<Table>, builder: KeyspaceBuilder<u64>) -> Self {
+    pub fn around(table: &Table, builder: KeyspaceBuilder<u64>) -> Self {
         let users = builder.negative_ttl(Duration::from_secs(3600)).start().unwrap();
-        let queries = Arc::<Mutex<HashMap<_, _>>>::default();
-        let shared = (table.clone(), queries.clone());
-        let storage = service_fn(move |id| {
-            let (table, queries) = shared.clone();
-            async move {
-                *queries.lock().unwrap().entry(id).or_default() += 1;
-                let row = table.rows.lock().unwrap().get(&id).copied();
-                drop(table.lookups_end.read().await);
-                Ok(row)
-            }
+        let lookups: Arc<Mutex<HashMap<u64, u64>>> = Arc::default();
+        let counted = lookups.clone();
+        let storage = table.clone().map_request(move |id: u64| {
+            *counted.lock().unwrap().entry(id).or_default() += 1;
+            id
         });
         let filtered =
             Find::new(BloomGuardLayer::new(&users, plain::option()).layer(storage.clone()));
         let cached = Find::new(NegativeCacheLayer::new(&users, plain::option()).layer(storage));
-        Self { users, table: table.clone(), filtered, cached, queries }
+        Self { users, table: table.clone(), filtered, cached, lookups }
     }
 
-    pub fn queries(&self, id: u64) -> u64 {
-        self.queries.lock().unwrap().get(&id).copied().unwrap_or(0)
+    pub fn lookups(&self, id: u64) -> u64 {
+        self.lookups.lock().unwrap().get(&id).copied().unwrap_or(0)
     }
 
     pub fn health(&self) -> FeedHealth {
@@ -121,28 +84,28 @@ impl Instance {
     }
 
     pub async fn cache_finds(&self, id: u64) -> bool {
-        self.cached.clone().oneshot(id).await.unwrap().is_some()
+        self.cached.finds(id).await
     }
 
     /// Whether the filter answers for the id by itself.
     pub async fn rejects(&self, id: u64) -> bool {
-        let before = self.queries(id);
-        self.filtered.clone().oneshot(id).await.unwrap();
-        self.queries(id) == before
+        let before = self.lookups(id);
+        self.filtered.finds(id).await;
+        self.lookups(id) == before
     }
 
     /// Whether both guards let the record through.
     pub async fn finds(&self, id: u64) -> bool {
-        self.filtered.clone().oneshot(id).await.unwrap().is_some() && self.cache_finds(id).await
+        self.filtered.finds(id).await && self.cache_finds(id).await
     }
 
     /// Asks for a missing id, and says whether both guards then answer for it by themselves.
     pub async fn hides(&self, id: u64) -> bool {
         self.cache_finds(id).await;
-        let before = self.queries(id);
-        self.filtered.clone().oneshot(id).await.unwrap();
+        let before = self.lookups(id);
+        self.filtered.finds(id).await;
         self.cache_finds(id).await;
-        self.queries(id) == before
+        self.lookups(id) == before
     }
 
     pub async fn until_it_hides(&self, id: u64) {
@@ -166,7 +129,7 @@ impl Instance {
 pub struct Fleet {
     pub instances: [Instance; 3],
     pub links: [Proxy; 3],
-    pub table: Arc<Table>,
+    pub table: Table,
 }
 
 impl Fleet {
@@ -175,7 +138,7 @@ impl Fleet {
     }
 
     pub async fn with(redis: &Redis, builder: impl Fn(&str) -> KeyspaceBuilder<u64>) -> Self {
-        let table = Arc::default();
+        let table = Table::default();
         let links = [(); 3].map(|()| Proxy::to(&redis.port));
         let instances =
             links.each_ref().map(|link| Instance::start(&table, builder(&link.redis_url())));
@@ -199,7 +162,7 @@ impl Fleet {
         self.instances.each_ref().map(|instance| instance.health().resyncs)
     }
 
-    pub fn scans(&self) -> u64 {
-        self.table.scans.load(SeqCst)
+    pub fn scans(&self) -> usize {
+        self.table.scans()
     }
 }

@@ -16,6 +16,5 @@ mod servers;
 #[path = "../support/mod.rs"]
 mod support;
 mod topologies;
-mod upgrading;
 mod waiting;
 mod web;

@@ -1,13 +1,12 @@
 //! What happens when Redis fails for all, and when one instance loses its link.
 
-use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use tower_miss_guard::AnnounceError;
 
-use crate::fleet::{Fleet, Instance, NOBODY, TIMEOUT, Table, users};
+use crate::fleet::{Fleet, Instance, NOBODY, TIMEOUT, filter, users};
 use crate::servers::{Proxy, Redis, Traffic, signal};
+use crate::support::table::Table;
 use crate::support::until;
 
 #[tokio::test]
@@ -53,7 +52,7 @@ async fn an_instance_that_alone_lost_its_link_replays_what_it_missed_with_no_sca
 }
 
 /// Commits 50 rows while Redis is frozen, and loses the announcements with their writer.
-async fn lose_a_writer(redis: &Redis, table: &Arc<Table>) {
+async fn lose_a_writer(redis: &Redis, table: &Table) {
     let link = Proxy::to(&redis.port);
     let writer = Instance::around(table, users(&link.redis_url()));
     writer.users.ready().await;
@@ -87,11 +86,10 @@ async fn keys_committed_while_redis_is_frozen_are_found_although_their_writer_di
 #[tokio::test]
 #[ignore = "needs redis-server; run scripts/test"]
 async fn a_snapshot_from_before_an_outage_is_not_trusted_by_an_instance_that_starts_during_it() {
-    let (redis, dir, table) =
-        (Redis::start(), tempfile::tempdir().unwrap(), Arc::<Table>::default());
+    let (redis, dir, table) = (Redis::start(), tempfile::tempdir().unwrap(), Table::default());
     let path = dir.path().join("users.snapshot");
     let start =
-        || Instance::around(&table, users(&redis.url()).filter(table.filter().snapshot(&path)));
+        || Instance::around(&table, users(&redis.url()).filter(filter(&table).snapshot(&path)));
     start().users.rebuild().await.unwrap();
 
     lose_a_writer(&redis, &table).await;
@@ -104,7 +102,7 @@ async fn a_snapshot_from_before_an_outage_is_not_trusted_by_an_instance_that_sta
 #[tokio::test]
 #[ignore = "needs redis-server; run scripts/test"]
 async fn a_lone_instance_takes_the_loss_of_its_link_for_an_outage_but_not_a_pause_of_its_own() {
-    let (redis, table) = (Redis::start(), Arc::<Table>::default());
+    let (redis, table) = (Redis::start(), Table::default());
     let link = Proxy::to(&redis.port);
     let lone = Instance::start(&table, users(&link.redis_url()));
     lone.until_it_hides(NOBODY).await;
@@ -113,7 +111,7 @@ async fn a_lone_instance_takes_the_loss_of_its_link_for_an_outage_but_not_a_paus
     assert!(lone.rejects(NOBODY).await);
     std::thread::sleep(TIMEOUT);
     lone.until_it_hides(NOBODY).await;
-    assert_eq!(table.scans.load(SeqCst), 1);
+    assert_eq!(table.scans(), 1);
 
     link.set(Traffic::Cut);
     assert!(lone.users.clear().await.is_err());
@@ -163,7 +161,7 @@ async fn an_instance_that_starts_without_redis_passes_everything_until_it_joins(
     let link = Proxy::to(&redis.port);
     link.set(Traffic::Cut);
     let builder = users(&link.redis_url()).keep_rejecting_during_outages();
-    let instance = Instance::start(&Arc::default(), builder);
+    let instance = Instance::start(&Table::default(), builder);
 
     assert_eq!(instance.users.clear().await, Err(AnnounceError::FeedUnreachable));
     assert!(!instance.hides(NOBODY).await);
@@ -178,7 +176,7 @@ async fn an_instance_that_starts_without_redis_passes_everything_until_it_joins(
 #[ignore = "needs redis-server; run scripts/test"]
 async fn an_instance_that_joins_during_a_hold_off_remembers_no_absence() {
     let redis = Redis::start();
-    let (table, lag) = (Arc::default(), Duration::from_secs(3600));
+    let (table, lag) = (Table::default(), Duration::from_secs(3600));
     let writer = Instance::start(&table, users(&redis.url()).hold_off(lag));
     until("it is announced", async || writer.users.created(&7).await.is_ok()).await;
 

@@ -3,8 +3,9 @@
 use std::path::Path;
 use std::time::Duration;
 
-use crate::fleet::{Fleet, Instance, NOBODY, STREAM, users};
+use crate::fleet::{Fleet, Instance, NOBODY, STREAM, filter, users};
 use crate::servers::Redis;
+use crate::support::table::Statement;
 use crate::support::until;
 
 #[tokio::test]
@@ -15,7 +16,7 @@ async fn after_a_gap_the_instances_scan_one_at_a_time_and_hide_nothing_meanwhile
     fleet.until_all_hide(7).await;
     fleet.table.insert(7);
 
-    let stall = fleet.table.scans_end.write().await;
+    let stall = fleet.table.lock_only(Statement::Scan);
     redis.run("FLUSHALL");
     fleet.until_resynced(1).await;
     until("one scans", async || fleet.scans() > 3).await;
@@ -41,7 +42,7 @@ async fn a_scan_that_hangs_delays_the_others_by_the_stagger_limit_only() {
     let redis = Redis::start();
     let fleet = Fleet::with(&redis, |url| users(url).max_stagger(Duration::from_secs(1))).await;
 
-    let _stall = fleet.table.scans_end.write().await;
+    let _stall = fleet.table.lock_only(Statement::Scan);
     redis.run("FLUSHALL");
     until("all scan", async || fleet.scans() == 6).await;
 }
@@ -53,7 +54,7 @@ async fn a_key_created_elsewhere_during_a_scan_survives_the_swap() {
     let fleet = Fleet::on(&redis).await;
     let [writer, scanner, _] = &fleet.instances;
 
-    let stall = fleet.table.scans_end.write().await;
+    let stall = fleet.table.lock_only(Statement::Scan);
     let rebuilt = scanner.users.rebuild();
     until("it has read the table", async || fleet.scans() == 4).await;
     writer.create(7).await;
@@ -101,7 +102,7 @@ async fn one_call_after_an_import_makes_every_instance_rebuild_once() {
 async fn an_instance_that_finds_a_key_that_nobody_announced_tells_the_others() {
     let redis = Redis::start();
     let fleet = Fleet::on(&redis).await;
-    let checking = users(&redis.url()).filter(fleet.table.filter().check_one_in(1000));
+    let checking = users(&redis.url()).filter(filter(&fleet.table).check_one_in(1000));
     let finder = Instance::around(&fleet.table, checking);
     finder.users.ready().await;
     fleet.until_all_hide(7).await;
@@ -117,7 +118,7 @@ async fn an_instance_that_finds_a_key_that_nobody_announced_tells_the_others() {
 }
 
 fn with_snapshot(fleet: &Fleet, redis: &Redis, path: &Path) -> Instance {
-    Instance::around(&fleet.table, users(&redis.url()).filter(fleet.table.filter().snapshot(path)))
+    Instance::around(&fleet.table, users(&redis.url()).filter(filter(&fleet.table).snapshot(path)))
 }
 
 /// Saves a snapshot that has id 1, creates 2 to 500, runs `meanwhile`, and starts an instance from

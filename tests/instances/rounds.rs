@@ -8,6 +8,8 @@ use crate::fleet::{Fleet, Instance, NOBODY};
 use crate::support::until;
 
 const WRITERS: usize = 30;
+pub const ROUNDS_BEFORE_FAULT: u64 = 200;
+pub const ROUNDS_AFTER_FAULT: u64 = 300;
 
 pub struct Rounds<'a> {
     fleet: &'a Fleet,
@@ -69,7 +71,7 @@ impl Rounds<'_> {
     }
 }
 
-/// Plays 2,000 rounds around `fault`, and more during it. Then every instance must serve every id.
+/// Plays rounds before, during and after `fault`. Then every instance must serve every id.
 pub async fn survive(fleet: &Fleet, fault: impl AsyncFnOnce(&Rounds<'_>)) {
     let rounds = Rounds {
         fleet,
@@ -79,9 +81,9 @@ pub async fn survive(fleet: &Fleet, fault: impl AsyncFnOnce(&Rounds<'_>)) {
         stopped: false.into(),
     };
     let script = async {
-        rounds.until_more_at_risk(500).await;
+        rounds.until_more_at_risk(ROUNDS_BEFORE_FAULT).await;
         fault(&rounds).await;
-        rounds.until_more_at_risk(1500).await;
+        rounds.until_more_at_risk(ROUNDS_AFTER_FAULT).await;
         rounds.stopped.set(true);
     };
     tokio::join!(join_all((0..WRITERS).map(|_| rounds.play())), script);

@@ -11,7 +11,7 @@ use redis::sentinel::{SentinelClient, SentinelNodeConnectionInfo, SentinelServer
 use tower_miss_guard::feed::{Action, Change, ChangeFeed, Member, RedisFeed};
 
 use crate::fleet::{Fleet, STREAM, access_rule, users_on};
-use crate::rounds::survive;
+use crate::rounds::{ROUNDS_AFTER_FAULT, ROUNDS_BEFORE_FAULT, survive};
 use crate::servers::{Redis, signal};
 use crate::support::until;
 
@@ -91,7 +91,7 @@ async fn survive_a_slot_move(access: &str) {
         fleet.until_resynced(1).await;
     })
     .await;
-    assert!(to.query::<u64>(&format!("XLEN {STREAM}")) >= 2000);
+    assert!(to.query::<u64>(&format!("XLEN {STREAM}")) >= ROUNDS_BEFORE_FAULT + ROUNDS_AFTER_FAULT);
 }
 
 #[tokio::test]

@@ -8,29 +8,31 @@ use std::time::Duration;
 
 use futures::future::{join_all, poll_immediate};
 use http::{Response, StatusCode};
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
 use tower::{Layer, ServiceExt, service_fn};
 use tower_miss_guard::feed::{Action, Change};
 use tower_miss_guard::http::by_url;
 use tower_miss_guard::{AnnounceError, Keyspace, NegativeCacheLayer, PassReason, plain};
 
-use crate::fleet::{Instance, NOBODY, Table};
+use crate::fleet::{Instance, NOBODY};
 use crate::support::Logs;
 use crate::support::client::request;
 use crate::support::feed::{Fault, MemoryFeed};
+use crate::support::table::{Statement, Table};
+use crate::support::time::timed;
 
 /// The default.
 const TIMEOUT: Duration = Duration::from_millis(500);
 const LATENCY: Duration = Duration::from_millis(10);
 
-async fn join(feed: &MemoryFeed, table: &Arc<Table>) -> Instance {
+async fn join(feed: &MemoryFeed, table: &Table) -> Instance {
     let instance = Instance::start(table, Keyspace::builder("users").feed(feed.clone()));
     instance.users.ready().await;
     instance
 }
 
-async fn instance() -> (MemoryFeed, Arc<Table>, Instance) {
-    let (feed, table) = (MemoryFeed::default(), Arc::default());
+async fn instance() -> (MemoryFeed, Table, Instance) {
+    let (feed, table) = (MemoryFeed::default(), Table::default());
     feed.log().latency = LATENCY;
     let instance = join(&feed, &table).await;
     (feed, table, instance)
@@ -38,11 +40,6 @@ async fn instance() -> (MemoryFeed, Arc<Table>, Instance) {
 
 fn created(id: u64) -> Change {
     Change::new(Action::Created, vec![id.to_string().into()], Duration::ZERO)
-}
-
-async fn timed<T>(work: impl Future<Output = T>) -> (T, Duration) {
-    let began = Instant::now();
-    (work.await, began.elapsed())
 }
 
 #[tokio::test(start_paused = true)]
@@ -71,7 +68,7 @@ async fn a_request_waits_until_the_last_page_of_a_backlog_is_applied() {
 #[tokio::test(start_paused = true)]
 async fn a_request_does_not_share_a_not_found_from_before_its_key_was_announced() {
     let (feed, table, instance) = instance().await;
-    let stall = table.lookups_end.write().await;
+    let stall = table.lock_only(Statement::Lookup);
     let mut leader = pin!(instance.cache_finds(7));
     assert_eq!(poll_immediate(&mut leader).await, None);
 
@@ -157,7 +154,7 @@ async fn lookups_do_not_wait_for_a_feed_that_is_always_too_slow() {
 
 #[tokio::test(start_paused = true)]
 async fn an_instance_told_to_keep_rejecting_does_so_through_an_outage_and_then_catches_up() {
-    let (feed, table) = (MemoryFeed::default(), Arc::default());
+    let (feed, table) = (MemoryFeed::default(), Table::default());
     let builder = Keyspace::builder("users").feed(feed.clone()).keep_rejecting_during_outages();
     let stubborn = Instance::start(&table, builder);
     stubborn.until_it_hides(7).await;
@@ -299,7 +296,7 @@ async fn writes_succeed_again_as_soon_as_a_read_gets_through() {
 #[tokio::test(start_paused = true)]
 async fn keeping_on_rejecting_hides_no_key_from_a_request_that_finds_no_room_to_wait() {
     const MAX_WAITING: u64 = 1 << 17;
-    let (feed, table) = (MemoryFeed::default(), Arc::default());
+    let (feed, table) = (MemoryFeed::default(), Table::default());
     let builder = Keyspace::builder("users").feed(feed.clone()).keep_rejecting_during_outages();
     let stubborn = Instance::start(&table, builder);
     stubborn.until_it_hides(NOBODY).await;

@@ -15,7 +15,7 @@ use crate::key::secret_seed;
 use crate::sync::lock;
 
 /// Requests stop waiting much sooner. This only decides when a silent connection is replaced.
-const SILENCE: Duration = Duration::from_secs(5);
+const SILENCE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// How the primary is found.
 pub(super) enum Deployment {
@@ -87,7 +87,8 @@ impl Connector {
             let has_info = transport.query::<()>(&probe).await.is_ok();
             Ok::<_, BoxError>(Connection { transport, id: random()?, has_info })
         };
-        let connection = timeout(SILENCE, open).await.map_err(|_| "cannot connect in time")??;
+        let connection =
+            timeout(SILENCE_TIMEOUT, open).await.map_err(|_| "cannot connect in time")??;
         Ok(lock(&self.current).insert(connection).clone())
     }
 
@@ -96,7 +97,7 @@ impl Connector {
         connection: &mut Connection,
         commands: &Pipeline,
     ) -> Result<T, BoxError> {
-        let error = match timeout(SILENCE, connection.transport.query(commands)).await {
+        let error = match timeout(SILENCE_TIMEOUT, connection.transport.query(commands)).await {
             Ok(Ok(reply)) => return Ok(reply),
             Ok(Err(error)) => error.into(),
             Err(_) => "Redis does not answer".into(),
@@ -107,9 +108,9 @@ impl Connector {
     }
 }
 
-/// Begins a pipeline that would otherwise only read with a write that changes nothing, so that no
-/// replica can answer it. A routing strategy of our own would make a cluster's client send
-/// `READONLY`, which some managed services refuse.
+/// A pipeline for reads that no replica can answer, because it begins with a write that changes
+/// nothing. A routing strategy of our own would make a cluster's client send `READONLY`, which some
+/// managed services refuse.
 pub(super) fn on_primary(stream: &str) -> Pipeline {
     let mut commands = redis::pipe();
     commands.cmd("XTRIM").arg(stream).arg(&["MINID", "0"]).ignore();

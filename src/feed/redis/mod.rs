@@ -1,5 +1,6 @@
 //! A change feed on a Redis stream.
 
+mod append;
 mod connection;
 mod message;
 mod position;
@@ -22,9 +23,8 @@ use super::{Change, ChangeFeed, FeedFuture, Member, Page};
 use crate::error::{BoxError, ConfigError};
 
 const LOOK_BACK_ENTRIES: usize = 64;
-/// About what Redis needs for a field's name or value besides its text.
-const WORD_OVERHEAD: usize = 4;
 
+/// Each entry's id, and its *words*: field names and values, in turn.
 type Entries = Vec<(String, Vec<Vec<u8>>)>;
 
 /// A [`ChangeFeed`] on Redis 7 or later, or Valkey. It connects in the background, and then keeps
@@ -70,7 +70,7 @@ impl RedisFeed {
     /// Takes a client of the `redis` crate, such as one with its own TLS certificates. Turn on
     /// `nodelay` in its TCP settings, as [`new`](Self::new) does.
     pub fn from_client(client: Client) -> Self {
-        Self::on(Deployment::Single(client))
+        Self::new_on(Deployment::Single(client))
     }
 
     /// Asks Redis Sentinel for the primary, and asks again after any error. Turn on `nodelay` in
@@ -90,7 +90,7 @@ impl RedisFeed {
     /// # Ok::<(), redis::RedisError>(())
     /// ```
     pub fn from_sentinel(client: SentinelClient) -> Self {
-        Self::on(Deployment::Sentinel(client))
+        Self::new_on(Deployment::Sentinel(client))
     }
 
     /// Uses Redis Cluster, and follows the keyspace's slot when it moves. Turn on `nodelay` in the
@@ -117,10 +117,10 @@ impl RedisFeed {
     pub fn from_cluster(nodes: ClusterClientBuilder) -> Result<Self, ConfigError> {
         let client = nodes.retries(0).use_protocol(ProtocolVersion::RESP2).build();
         let client = client.map_err(|error| ConfigError::new("feed", error))?;
-        Ok(Self::on(Deployment::Cluster(client)))
+        Ok(Self::new_on(Deployment::Cluster(client)))
     }
 
-    fn on(deployment: Deployment) -> Self {
+    fn new_on(deployment: Deployment) -> Self {
         Self {
             connector: Connector::new(deployment),
             last_read: Mutex::default(),
@@ -172,36 +172,7 @@ fn millis(span: Duration) -> u64 {
 
 impl ChangeFeed for RedisFeed {
     fn append<'a>(&'a self, member: &'a Member, changes: &'a [Change]) -> FeedFuture<'a, ()> {
-        Box::pin(async move {
-            let (stream, segment) = (self.key(member, "stream"), self.key(member, "segment"));
-            let (mut commands, mut bytes) = (redis::pipe(), 0);
-            for change in changes {
-                let words = message::encode(change, &member.key_kind);
-                bytes += words.iter().map(|word| word.len() + WORD_OVERHEAD).sum::<usize>();
-                commands.cmd("XADD").arg(&stream).arg(&["MAXLEN", "~"]).arg(self.max_len);
-                commands.arg("*").arg(words);
-            }
-            // In this order, so that a full count never comes with the start of the next segment.
-            commands.hget(&segment, "start").hincr(&segment, "bytes", bytes);
-            let mut replies: Vec<Option<String>> = self.query(member, &commands).await?;
-            let (bytes, start) = (replies.pop().flatten(), replies.pop().flatten());
-
-            // Redis trims by count or by id, and not by size. So writers count the bytes of the
-            // newest segment of the stream. When it is full, they remove all that came before it.
-            // Two segments are a third short of the bound, which is for Redis's allocator.
-            let is_full = bytes.ok_or("no count")?.parse::<u64>()? >= self.max_bytes / 3;
-            if let Some(last_id) = replies.pop().flatten().filter(|_| is_full) {
-                let mut commands = redis::pipe();
-                commands
-                    .cmd("XTRIM")
-                    .arg(&stream)
-                    .arg("MINID")
-                    .arg(start.as_deref().unwrap_or("0"));
-                commands.cmd("HSET").arg(&segment).arg(&["bytes", "0", "start", &last_id]);
-                self.query::<()>(member, &commands).await?;
-            }
-            Ok(())
-        })
+        Box::pin(self.append_and_trim(member, changes))
     }
 
     fn read<'a>(&'a self, member: &'a Member, position: Option<&'a str>) -> FeedFuture<'a, Page> {
@@ -218,16 +189,17 @@ impl ChangeFeed for RedisFeed {
         Box::pin(async move {
             let Ok(Position { id: end, .. }) = position.parse() else { return Ok(()) };
             let stream = self.key(member, "stream");
-            let mut start = end.0.saturating_sub(millis(span)).to_string();
+            let mut start = end.millis.saturating_sub(millis(span)).to_string();
             loop {
                 let mut commands = on_primary(&stream);
                 commands.cmd("XRANGE").arg(&stream).arg(&start).arg(end.to_string());
                 commands.arg("COUNT").arg(LOOK_BACK_ENTRIES);
                 let (entries,): (Entries,) = self.query(member, &commands).await?;
-                entries
-                    .iter()
-                    .filter_map(|(_, words)| message::decode(words, &member.key_kind))
-                    .for_each(&mut *visit);
+                for (_, words) in &entries {
+                    if let Some(change) = message::decode(words, &member.key_kind) {
+                        visit(change);
+                    }
+                }
                 let Some((last, _)) = entries.get(LOOK_BACK_ENTRIES - 1) else { return Ok(()) };
                 start = format!("({last}");
             }
@@ -237,7 +209,8 @@ impl ChangeFeed for RedisFeed {
     /// A turn that expires between the two steps only lets two instances scan at once.
     fn scan_turn<'a>(&'a self, member: &'a Member, hold: Duration) -> FeedFuture<'a, bool> {
         Box::pin(async move {
-            let (turn, mut take) = (self.key(member, "scan"), redis::pipe());
+            let turn: String = self.key(member, "scan");
+            let mut take: Pipeline = redis::pipe();
             take.cmd("SET")
                 .arg(&turn)
                 .arg(&[&member.id, "NX", "GET", "PX"])

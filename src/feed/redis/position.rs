@@ -8,13 +8,17 @@ use redis::{FromRedisValue, Value};
 
 use crate::error::BoxError;
 
-/// The id of a stream entry: Redis's time in milliseconds, and a sequence number.
+/// The id of a stream entry.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct EntryId(pub(super) u64, pub(super) u64);
+pub(super) struct EntryId {
+    /// Redis's time when it took the entry.
+    pub(super) millis: u64,
+    pub(super) sequence: u64,
+}
 
 impl fmt::Display for EntryId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}-{}", self.0, self.1)
+        write!(f, "{}-{}", self.millis, self.sequence)
     }
 }
 
@@ -23,7 +27,7 @@ impl FromStr for EntryId {
 
     fn from_str(text: &str) -> Result<Self, BoxError> {
         let (millis, sequence) = text.split_once('-').ok_or("not the id of a stream entry")?;
-        Ok(Self(millis.parse()?, sequence.parse()?))
+        Ok(Self { millis: millis.parse()?, sequence: sequence.parse()? })
     }
 }
 
@@ -83,8 +87,10 @@ impl Extent {
 
     /// How many entries were added after `from`, if the stream still has every one of them.
     pub(super) fn kept_after(&self, from: &Position) -> Option<u64> {
-        let added = self.end.count.checked_sub(from.count)?;
-        let same_stream = from.epoch == self.end.epoch && from.id <= self.end.id;
-        (same_stream && added <= self.length && self.last_deleted <= from.id).then_some(added)
+        let added: u64 = self.end.count.checked_sub(from.count)?;
+        let is_same_stream: bool = from.epoch == self.end.epoch && from.id <= self.end.id;
+        let was_trimmed: bool = added > self.length;
+        let was_deleted_from: bool = self.last_deleted > from.id;
+        (is_same_stream && !was_trimmed && !was_deleted_from).then_some(added)
     }
 }

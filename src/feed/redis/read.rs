@@ -1,9 +1,9 @@
-//! Reads a page of the stream, together with what proves that it is whole.
+//! Reads a page of the stream, together with what proves that no entry was lost.
 
-use redis::{InfoDict, Value};
+use redis::{InfoDict, Pipeline, Value};
 use tokio::time::Instant;
 
-use super::connection::{on_primary, random};
+use super::connection::{Connection, random};
 use super::position::{EntryId, Extent, Fields, Position, field};
 use super::pulse::{self, LastRead};
 use super::{Entries, RedisFeed, message, millis};
@@ -12,123 +12,144 @@ use crate::feed::{Change, ChangeFeed, Member, Page};
 use crate::sync::lock;
 
 const PAGE_ENTRIES: u64 = 128;
-/// A consumer group that nobody reads through. It dies with its stream, and its last delivered id
-/// is a random number, which so names this stream among all that have had its key.
+/// A consumer group that nobody reads through. It is deleted with its stream, and its last delivered
+/// id is a random number. That number tells this stream from any other that has had its key.
 const NAME_GROUP: &str = "miss-guard-name";
-/// The group with which release 0.1 marked a stream.
-const RELEASE_0_1_GROUP: &str = "miss-guard";
 
 /// What one transaction returned.
 struct Reply {
     extent: Extent,
     entries: Entries,
-    marked_by_release_0_1: bool,
     read: LastRead,
+}
+
+impl Reply {
+    /// The entries after `from`, or a gap if any of them has been lost.
+    fn page_after(&self, mut from: Position, key_kind: &str) -> Result<Page, BoxError> {
+        let returned: u64 = self.entries.len() as u64;
+        let expected: Option<u64> =
+            self.extent.kept_after(&from).map(|kept| kept.min(PAGE_ENTRIES));
+        if expected != Some(returned) {
+            return Ok(Page::new(vec![Change::gap()], self.extent.end.to_string(), true));
+        }
+        if let Some((last_id, _)) = self.entries.last() {
+            from.id = last_id.parse()?;
+            from.count += returned;
+        }
+        let mut changes: Vec<Change> = Vec::with_capacity(self.entries.len());
+        for (_, words) in &self.entries {
+            changes.push(message::decode(words, key_kind).unwrap_or_else(Change::gap));
+        }
+        let caught_up: bool = from.count == self.extent.end.count;
+        Ok(Page::new(changes, from.to_string(), caught_up))
+    }
 }
 
 impl RedisFeed {
     pub(super) async fn page(&self, member: &Member, from: Option<&str>) -> Result<Page, BoxError> {
         // Another feed's position has no epoch here, and so reads as a gap.
-        let mut from = from.map(|from| from.parse::<Position>().unwrap_or_default());
-        let last = {
+        let from: Option<Position> = from.map(|from| from.parse().unwrap_or_default());
+        let last: LastRead = {
             let mut last = lock(&self.last_read);
             last.waiting_since.get_or_insert_with(Instant::now);
             last.clone()
         };
-        let mut reply = self.fetch(member, from.as_ref(), &last).await?;
+        let mut reply: Reply = self.fetch(member, from.as_ref(), &last).await?;
         if last.shows_outage(&reply.read, &member.id, member.timeout) {
             // Paused instances and later users of a snapshot must learn of it too. A peer's `resync`
             // will not do, as this instance may have written to an old primary since.
             self.append(member, &[Change::gap()]).await?;
-            // The next read is compared with the first of these, so no second outage slips by.
+            // The next read is compared with the first of these two, so no second outage is missed.
             reply = Reply { read: reply.read, ..self.fetch(member, from.as_ref(), &last).await? };
         }
         *lock(&self.last_read) = reply.read.clone();
 
-        let end = reply.extent.end.to_string();
-        let Some(from) = &mut from else { return Ok(Page::new(Vec::new(), end, true)) };
-        if self.is_current_in_release_0_1(member, from, &reply).await? {
-            from.epoch.clone_from(&reply.extent.end.epoch);
+        match from {
+            Some(from) => reply.page_after(from, &member.key_kind),
+            None => Ok(Page::new(Vec::new(), reply.extent.end.to_string(), true)),
         }
-        let returned = reply.entries.len() as u64;
-        if reply.extent.kept_after(from).is_none_or(|kept| kept.min(PAGE_ENTRIES) != returned) {
-            return Ok(Page::new(vec![Change::gap()], end, true));
-        }
-        if let Some((id, _)) = reply.entries.last() {
-            (from.id, from.count) = (id.parse()?, from.count + returned);
-        }
-        let decode = |(_, words): &(_, Vec<_>)| {
-            message::decode(words, &member.key_kind).unwrap_or_else(Change::gap)
-        };
-        let caught_up = from.count == reply.extent.end.count;
-        Ok(Page::new(reply.entries.iter().map(decode).collect(), from.to_string(), caught_up))
     }
 
+    /// Makes the stream first, if there is none.
     async fn fetch(
         &self,
         member: &Member,
         from: Option<&Position>,
         last: &LastRead,
     ) -> Result<Reply, BoxError> {
-        let (stream, pulse) = (self.key(member, "stream"), self.key(member, "pulse"));
-        let mut connection = self.connector.connection(&stream).await?;
-        let new_pulse = format!("{}:{:x}", member.id, fastrand::u64(..));
-        let life = millis(pulse::life(member.timeout));
-        let prolong = last.should_prolong(member.timeout);
+        let mut connection: Connection =
+            self.connector.connection(&self.key(member, "stream")).await?;
+        for _ in 0..2 {
+            if let Some(reply) = self.transact(&mut connection, member, from, last).await? {
+                return Ok(reply);
+            }
+            self.name_stream(member).await?;
+        }
+        Err("the stream is removed as soon as it is made".into())
+    }
 
-        let mut commands = redis::pipe();
+    /// Gives `None` if there is no stream, or it has no name yet.
+    async fn transact(
+        &self,
+        connection: &mut Connection,
+        member: &Member,
+        from: Option<&Position>,
+        last: &LastRead,
+    ) -> Result<Option<Reply>, BoxError> {
+        let stream: String = self.key(member, "stream");
+        let pulse: String = self.key(member, "pulse");
+        let new_pulse: String = format!("{}:{:x}", member.id, fastrand::u64(..));
+        let life: u64 = millis(pulse::life(member.timeout));
+        let mut prolonged: Option<Instant> = last.prolonged;
+
+        let mut commands: Pipeline = redis::pipe();
         commands.atomic().ignore_errors();
-        if prolong {
+        if last.should_prolong(member.timeout) {
             commands.cmd("PEXPIRE").arg(&pulse).arg(life).ignore();
+            prolonged = Some(Instant::now());
         }
         // As a write, this also fails the read on a replica, and on a server that refuses appends.
         commands.cmd("SET").arg(&pulse).arg(&new_pulse).arg(&["NX", "GET", "PX"]).arg(life);
-        commands.cmd("XINFO").arg("GROUPS").arg(&stream).cmd("XINFO").arg("STREAM").arg(&stream);
-        let after = from.map_or("+".into(), |from| format!("({}", from.id));
+        commands.cmd("XINFO").arg("GROUPS").arg(&stream);
+        commands.cmd("XINFO").arg("STREAM").arg(&stream);
+        let after: String = from.map_or("+".into(), |from| format!("({}", from.id));
         commands.cmd("XRANGE").arg(&stream).arg(after).arg(&["+", "COUNT"]).arg(PAGE_ENTRIES);
         if connection.has_info {
             commands.cmd("INFO").arg("replication");
         }
 
-        for _ in 0..2 {
-            let prolonged = if prolong { Some(Instant::now()) } else { last.prolonged };
-            let replies: Vec<Value> = self.connector.query(&mut connection, &commands).await?;
-            let mut replies = replies.into_iter();
-            let mut next = || replies.next().unwrap_or(Value::Nil).extract_error();
-            let old_pulse: Option<String> = redis::from_redis_value(next()?)?;
-            // An error here means that there is no stream.
-            let groups: Vec<Fields> = next().map_or(Ok(Vec::new()), redis::from_redis_value)?;
-            let group = |name| {
-                groups.iter().find(|group| field::<String>(group, "name").is_ok_and(|n| n == name))
-            };
-            let Some(named) = group(NAME_GROUP) else {
-                self.name_stream(member).await?;
-                continue;
-            };
-            let fields = redis::from_redis_value(next()?)?;
-            let entries = redis::from_redis_value(next()?)?;
-            let info: Option<InfoDict> = next().map_or(Ok(None), redis::from_redis_value)?;
-            let replication_id = info.and_then(|info| info.get::<String>("master_replid"));
+        let replies: Vec<Value> = self.connector.query(connection, &commands).await?;
+        let mut replies = replies.into_iter();
+        let mut next = || replies.next().unwrap_or(Value::Nil).extract_error();
+        let old_pulse: Option<String> = redis::from_redis_value(next()?)?;
+        // An error here means that there is no stream.
+        let Ok(groups) = next() else { return Ok(None) };
+        let groups: Vec<Fields> = redis::from_redis_value(groups)?;
+        let Some(name) = stream_name(&groups)? else { return Ok(None) };
+        let fields: Fields = redis::from_redis_value(next()?)?;
+        let entries: Entries = redis::from_redis_value(next()?)?;
+        let info: Option<InfoDict> = next().map_or(Ok(None), redis::from_redis_value)?;
+        let replication_id: Option<String> = info.and_then(|info| info.get("master_replid"));
 
-            // Without a replication id, only an unbroken connection shows an unbroken history.
-            let history = replication_id.clone().unwrap_or_else(|| format!("{:x}", connection.id));
-            let epoch = format!("{}@{history}", field::<String>(named, "last-delivered-id")?);
-            let pulse = Some(old_pulse.unwrap_or(new_pulse));
-            return Ok(Reply {
-                extent: Extent::new(epoch, &fields)?,
-                entries,
-                marked_by_release_0_1: group(RELEASE_0_1_GROUP).is_some(),
-                read: LastRead { pulse, replication_id, prolonged, waiting_since: None },
-            });
-        }
-        Err("the stream is removed as soon as it is made".into())
+        let epoch: String = match &replication_id {
+            Some(replication_id) => format!("{name}@{replication_id}"),
+            // Then only an unbroken connection shows that the server's history is unbroken.
+            None => format!("{name}@{:x}", connection.id),
+        };
+        let pulse: Option<String> = Some(old_pulse.unwrap_or(new_pulse));
+        Ok(Some(Reply {
+            extent: Extent::new(epoch, &fields)?,
+            entries,
+            read: LastRead { pulse, replication_id, prolonged, waiting_since: None },
+        }))
     }
 
     /// Of the instances that do this at once, the first succeeds.
     async fn name_stream(&self, member: &Member) -> Result<(), BoxError> {
-        let bits = random()?;
-        let name = EntryId((bits >> 65) as u64, bits as u64 >> 1).to_string();
-        let mut commands = redis::pipe();
+        let bits: u128 = random()?;
+        let name: String =
+            EntryId { millis: (bits >> 65) as u64, sequence: bits as u64 >> 1 }.to_string();
+        let mut commands: Pipeline = redis::pipe();
         commands.ignore_errors().cmd("XGROUP").arg("CREATE").arg(self.key(member, "stream"));
         commands.arg(&[NAME_GROUP, &name, "MKSTREAM"]);
         match self.query(member, &commands).await? {
@@ -136,20 +157,13 @@ impl RedisFeed {
             _ => Ok(()),
         }
     }
+}
 
-    /// Release 0.1 kept its epoch in a hash, beside the replication id that it was good for.
-    async fn is_current_in_release_0_1(
-        &self,
-        member: &Member,
-        from: &Position,
-        reply: &Reply,
-    ) -> Result<bool, BoxError> {
-        if from.epoch.contains('@') || !reply.marked_by_release_0_1 {
-            return Ok(false);
+fn stream_name(groups: &[Fields]) -> Result<Option<String>, BoxError> {
+    for group in groups {
+        if field::<String>(group, "name").is_ok_and(|name| name == NAME_GROUP) {
+            return field(group, "last-delivered-id").map(Some);
         }
-        let mut commands = on_primary(&self.key(member, "stream"));
-        commands.cmd("HMGET").arg(self.key(member, "state")).arg(&["epoch", "history"]);
-        let ([epoch, history],): ([Option<String>; 2],) = self.query(member, &commands).await?;
-        Ok(epoch.as_ref() == Some(&from.epoch) && history == reply.read.replication_id)
     }
+    Ok(None)
 }
