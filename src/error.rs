@@ -1,3 +1,5 @@
+//! The errors of the public API.
+
 use std::io;
 use std::sync::Arc;
 
@@ -17,8 +19,8 @@ impl ConfigError {
         Self { setting, problem: problem.to_string() }
     }
 
-    pub(crate) fn unless(holds: bool, setting: &'static str, problem: &str) -> Result<(), Self> {
-        if holds { Ok(()) } else { Err(Self::new(setting, problem)) }
+    pub(crate) fn unless(is_valid: bool, setting: &'static str, problem: &str) -> Result<(), Self> {
+        if is_valid { Ok(()) } else { Err(Self::new(setting, problem)) }
     }
 
     /// The name of the builder method at fault, or `"runtime"`.
@@ -69,6 +71,14 @@ pub enum RebuildError {
         /// Keys in this scan.
         found: u64,
     },
+    /// The scan found fewer keys than [`Filter::min_keys`](crate::Filter::min_keys).
+    #[error("the scan found {found} keys, and `min_keys` is {min_keys}")]
+    TooFewKeys {
+        /// The least number that is used.
+        min_keys: u64,
+        /// Keys in this scan.
+        found: u64,
+    },
     /// The change feed has not been reached yet, so a scan could miss keys made during it.
     #[error("the change feed has not been reached yet")]
     FeedUnreachable,
@@ -111,6 +121,25 @@ pub enum SnapshotError {
         expected: String,
         /// What the file has.
         found: String,
+    },
+    /// The file has under half the keys of the filter in use, and there is no confirm query.
+    #[error(
+        "the snapshot has {found} keys where the filter in use has {before}, so it could hide \
+         records; if it is right, call `Keyspace::accept_snapshot` or restart this instance"
+    )]
+    Shrunk {
+        /// Keys in the filter in use.
+        before: u64,
+        /// Keys in the file.
+        found: u64,
+    },
+    /// The file has fewer keys than [`Filter::min_keys`](crate::Filter::min_keys).
+    #[error("the snapshot has {found} keys, and `min_keys` is {min_keys}")]
+    TooFewKeys {
+        /// The least number that is used.
+        min_keys: u64,
+        /// Keys in the file.
+        found: u64,
     },
 }
 

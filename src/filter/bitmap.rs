@@ -41,6 +41,7 @@ fn id(key: &[u8]) -> Option<u64> {
 struct Builder {
     ids: Ids,
     keys: u64,
+    /// The number of keys at which the overhead is next measured.
     next_check: u64,
 }
 
@@ -69,8 +70,12 @@ struct Ids(RoaringTreemap);
 
 impl Ids {
     fn overhead(&self) -> u64 {
-        let containers = self.0.bitmaps().map(|(_, bitmap)| bitmap.statistics().n_containers);
-        containers.map(|n| BITMAP_OVERHEAD + u64::from(n) * CONTAINER_OVERHEAD).sum()
+        let mut bytes: u64 = 0;
+        for (_, bitmap) in self.0.bitmaps() {
+            let containers: u64 = bitmap.statistics().n_containers.into();
+            bytes += BITMAP_OVERHEAD + containers * CONTAINER_OVERHEAD;
+        }
+        bytes
     }
 }
 

@@ -1,18 +1,22 @@
 //! A Bloom filter split by key hash into parts that fit a processor's cache.
 //!
-//! One large filter misses the cache on every bit it sets. Here keys wait in a buffer per part and
-//! are set a few thousand at a time. Keys beyond the expected number go to a second tier, which is
-//! sized once their number is known, so no guess can raise the false-positive rate.
+//! One large filter misses the cache on every bit it sets. Here keys wait in a buffer for each part,
+//! and are set a few thousand at a time.
+//!
+//! A *tier* is a list of parts that is sized for a number of keys. The first takes the expected
+//! number. Any further keys go to a second tier, which is sized once their number is known. So a
+//! guess that is too low cannot raise the false-positive rate.
 
 use std::f64::consts::LN_2;
 use std::hint::black_box;
 use std::io::{self, Read, Write};
+use std::ops::RangeInclusive;
 use std::sync::Mutex;
 use std::thread;
 
 use siphasher::sip::SipHasher13;
 
-use super::part::{Hashed, PART_SEED, Part, holds};
+use super::part::{KeyHash, PART_SEED, Part};
 use super::set::{KeySet, SetBuilder, SetKind};
 use super::wire::{malformed, read_array, read_bytes, read_u64, write_bytes, write_u64};
 use crate::error::{BoxError, ConfigError};
@@ -25,12 +29,12 @@ const MAX_PARTS: u64 = 1 << 16;
 const MIN_KEYS_PER_PART: u64 = 16_384;
 /// The share of the false-positive rate that is kept back for the second tier.
 const SECOND_TIER_SHARE: f64 = 0.04;
-/// Buffers may take this share of the filter's size.
-const BUFFER_SHARE: usize = 6;
+/// A part is this many times as large as its buffer.
+const PART_TO_BUFFER_RATIO: usize = 6;
 const MIN_BUFFER_LEN: usize = 1024;
 const MIN_PARTS_FOR_TWO_THREADS: usize = 16;
 const CACHE_LINE: usize = 64;
-const SPILL_CHUNK: usize = 1 << 16;
+const OVERFLOW_CHUNK_KEYS: usize = 1 << 16;
 const MAX_HASH_FUNCTIONS: u32 = 64;
 
 /// The set behind [`Filter::bloom`](crate::Filter::bloom).
@@ -42,7 +46,7 @@ pub struct Bloom {
 impl Bloom {
     pub(crate) const DEFAULT_RATE: f64 = 0.001;
 
-    /// A Bloom filter that lets at most this share of absent keys through.
+    /// A Bloom filter that lets at most this share of missing keys through.
     ///
     /// # Errors
     ///
@@ -61,24 +65,19 @@ impl SetKind for Bloom {
 
     fn builder(&self, expected: Option<u64>) -> Result<Box<dyn SetBuilder>, BoxError> {
         let hasher = SipHasher13::new_with_key(&secret_seed().map_err(|error| error.to_string())?);
-        let room = expected.unwrap_or(0).min(MAX_PARTS * KEYS_PER_PART);
-        let first =
+        let room: u64 = expected.unwrap_or(0).min(MAX_PARTS * KEYS_PER_PART);
+        let first: Option<TierBuilder> =
             (room > 0).then(|| TierBuilder::new(room, self.rate * (1.0 - SECOND_TIER_SHARE)));
-        Ok(Box::new(Builder { hasher, rate: self.rate, room, first, spill: Vec::new() }))
+        Ok(Box::new(Builder { hasher, rate: self.rate, room, first, overflow: Vec::new() }))
     }
 
     fn read_from(&self, reader: &mut dyn Read, len: u64) -> io::Result<Box<dyn KeySet>> {
         let hasher = SipHasher13::new_with_key(&read_array(reader)?);
-        let mut tiers = Vec::new();
+        let mut tiers: Vec<Vec<Part>> = Vec::new();
         for _ in 0..read_count(reader, 0..=2)? {
-            let mut parts = Vec::new();
+            let mut parts: Vec<Part> = Vec::new();
             for _ in 0..read_count(reader, 1..=MAX_PARTS)? {
-                let part = Part::from_bytes(read_bytes(reader, len)?).map_err(malformed)?;
-                let (bits, functions) = (part.len(), part.number_of_hash_functions());
-                if bits == 0 || functions > MAX_HASH_FUNCTIONS || part.seed() != *PART_SEED {
-                    return Err(malformed("a part of the filter has an impossible shape"));
-                }
-                parts.push(part);
+                parts.push(read_part(reader, len)?);
             }
             tiers.push(parts);
         }
@@ -86,11 +85,25 @@ impl SetKind for Bloom {
     }
 }
 
-fn read_count(reader: &mut dyn Read, valid: std::ops::RangeInclusive<u64>) -> io::Result<u64> {
-    let count = read_u64(reader)?;
-    valid.contains(&count).then_some(count).ok_or_else(|| malformed("a count is out of range"))
+fn read_count(reader: &mut dyn Read, valid: RangeInclusive<u64>) -> io::Result<u64> {
+    let count: u64 = read_u64(reader)?;
+    if !valid.contains(&count) {
+        return Err(malformed("a count is out of range"));
+    }
+    Ok(count)
 }
 
+fn read_part(reader: &mut dyn Read, max_bytes: u64) -> io::Result<Part> {
+    let part: Part = Part::from_bytes(read_bytes(reader, max_bytes)?).map_err(malformed)?;
+    let bits: u64 = part.len();
+    let functions: u32 = part.number_of_hash_functions();
+    if bits == 0 || functions > MAX_HASH_FUNCTIONS || part.seed() != *PART_SEED {
+        return Err(malformed("a part of the filter has an impossible shape"));
+    }
+    Ok(part)
+}
+
+/// The size of each part of a tier, and its number of hash functions.
 #[derive(Clone, Copy)]
 struct Shape {
     bytes: usize,
@@ -116,7 +129,7 @@ struct TierBuilder {
     rate: f64,
     shape: Shape,
     buffer_len: usize,
-    buffers: Vec<Vec<Hashed>>,
+    buffers: Vec<Vec<KeyHash>>,
     /// Made when the buffers first fill, so that a guess that is far too high costs nothing.
     parts: Vec<Part>,
 }
@@ -128,24 +141,28 @@ impl TierBuilder {
         Self {
             rate,
             shape,
-            buffer_len: (shape.bytes / BUFFER_SHARE / size_of::<Hashed>()).max(MIN_BUFFER_LEN),
+            buffer_len: (shape.bytes / PART_TO_BUFFER_RATIO / size_of::<KeyHash>())
+                .max(MIN_BUFFER_LEN),
             buffers: vec![Vec::new(); parts as usize],
             parts: Vec::new(),
         }
     }
 
     /// A tier of just the size for these keys.
-    fn exactly(keys: Vec<Vec<Hashed>>, rate: f64) -> Result<Vec<Part>, BoxError> {
+    fn exactly(keys: Vec<Vec<KeyHash>>, rate: f64) -> Result<Vec<Part>, BoxError> {
         let mut tier = Self::new(keys.iter().map(|chunk| chunk.len() as u64).sum(), rate);
-        keys.into_iter().flatten().try_for_each(|key| tier.insert(key))?;
+        for key in keys.into_iter().flatten() {
+            tier.insert(key)?;
+        }
         tier.flush()?;
         Ok(tier.parts)
     }
 
     #[inline]
-    fn insert(&mut self, key: Hashed) -> Result<(), BoxError> {
-        let index = key.part(self.buffers.len());
+    fn insert(&mut self, key: KeyHash) -> Result<(), BoxError> {
+        let index = key.part_index(self.buffers.len());
         let buffer = &mut self.buffers[index];
+        // `Vec` would double its capacity past the length at which the buffer is flushed.
         if buffer.len() == buffer.capacity() {
             buffer.reserve_exact((buffer.len() * 8).clamp(1, self.buffer_len - buffer.len()));
         }
@@ -158,25 +175,26 @@ impl TierBuilder {
         while self.parts.len() < self.buffers.len() {
             self.parts.push(self.shape.part()?);
         }
-        let helped = self.parts.len() >= MIN_PARTS_FOR_TWO_THREADS;
-        let worth_fetching = self.buffer_len / 4;
+        let is_worth_a_thread: bool = self.parts.len() >= MIN_PARTS_FOR_TWO_THREADS;
+        let worth_prefetching: usize = self.buffer_len / 4;
         let work = Mutex::new(self.parts.iter_mut().zip(&mut self.buffers));
         let next = || lock(&work).next();
         let set_bits = || {
             while let Some((part, buffer)) = next() {
                 // A key that repeats fills its own buffer and leaves the others nearly empty.
-                if buffer.len() >= worth_fetching {
-                    // Read in order, the part reaches the cache far faster than by scattered writes.
-                    black_box(
-                        part.as_slice().iter().step_by(CACHE_LINE).fold(0, |any, byte| any | byte),
-                    );
+                if buffer.len() >= worth_prefetching {
+                    prefetch(part);
                 }
-                buffer.drain(..).for_each(|key| part.set(&key));
+                for key in buffer.drain(..) {
+                    part.set(&key);
+                }
             }
         };
         thread::scope(|scope| {
-            // If no thread can be had, this one does all the work.
-            let _helper = helped.then(|| thread::Builder::new().spawn_scoped(scope, set_bits));
+            if is_worth_a_thread {
+                // If no thread can be started, this one does all the work.
+                let _ = thread::Builder::new().spawn_scoped(scope, set_bits);
+            }
             set_bits();
         });
         Ok(())
@@ -191,38 +209,47 @@ impl TierBuilder {
     }
 }
 
+/// Reading a part in order brings it into the cache far faster than scattered writes would.
+fn prefetch(part: &Part) {
+    black_box(part.as_slice().iter().step_by(CACHE_LINE).fold(0, |any, byte| any | byte));
+}
+
 struct Builder {
     hasher: SipHasher13,
     rate: f64,
+    /// How many more keys the first tier takes.
     room: u64,
     first: Option<TierBuilder>,
-    /// In chunks, so that it is never copied to grow and is freed as it is consumed.
-    spill: Vec<Vec<Hashed>>,
+    /// The keys for the second tier. They are kept in chunks, so that they are never copied to make
+    /// room, and are freed as they are used.
+    overflow: Vec<Vec<KeyHash>>,
 }
 
 impl SetBuilder for Builder {
     fn insert(&mut self, key: &[u8]) -> Result<(), BoxError> {
-        let key = Hashed(self.hasher.hash(key));
-        if let (Some(first), 1..) = (&mut self.first, self.room) {
+        let key = KeyHash(self.hasher.hash(key));
+        if self.room > 0
+            && let Some(first) = &mut self.first
+        {
             self.room -= 1;
             return first.insert(key);
         }
-        match self.spill.last_mut() {
-            Some(chunk) if chunk.len() < SPILL_CHUNK => chunk.push(key),
-            _ => self.spill.push(vec![key]),
+        match self.overflow.last_mut() {
+            Some(chunk) if chunk.len() < OVERFLOW_CHUNK_KEYS => chunk.push(key),
+            _ => self.overflow.push(vec![key]),
         }
         Ok(())
     }
 
     fn finish(self: Box<Self>) -> Result<Box<dyn KeySet>, BoxError> {
-        let Self { hasher, mut rate, first, spill, .. } = *self;
-        let mut tiers = Vec::new();
+        let Self { hasher, mut rate, first, overflow, .. } = *self;
+        let mut tiers: Vec<Vec<Part>> = Vec::new();
         if let Some(first) = first {
             rate *= SECOND_TIER_SHARE;
             tiers.push(first.finish()?);
         }
-        if !spill.is_empty() {
-            tiers.push(TierBuilder::exactly(spill, rate)?);
+        if !overflow.is_empty() {
+            tiers.push(TierBuilder::exactly(overflow, rate)?);
         }
         Ok(Box::new(Tiers { hasher, tiers }))
     }
@@ -235,8 +262,8 @@ struct Tiers {
 
 impl KeySet for Tiers {
     fn contains(&self, key: &[u8]) -> bool {
-        let key = Hashed(self.hasher.hash(key));
-        self.tiers.iter().any(|parts| holds(&parts[key.part(parts.len())], key))
+        let key = KeyHash(self.hasher.hash(key));
+        self.tiers.iter().any(|parts| parts[key.part_index(parts.len())].check(&key))
     }
 
     fn bytes(&self) -> u64 {
@@ -249,7 +276,9 @@ impl KeySet for Tiers {
         write_u64(writer, self.tiers.len() as u64)?;
         for parts in &self.tiers {
             write_u64(writer, parts.len() as u64)?;
-            parts.iter().try_for_each(|part| write_bytes(writer, part.as_slice()))?;
+            for part in parts {
+                write_bytes(writer, part.as_slice())?;
+            }
         }
         Ok(())
     }

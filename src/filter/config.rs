@@ -11,14 +11,15 @@ use futures::{Stream, StreamExt};
 
 use super::bloom::Bloom;
 use super::rebuild::scanner::Scanner;
+use super::rebuild::snapshots::Snapshots;
 use super::rebuild::task::Plan;
 use super::requests::Rebuilds;
 use super::scan::Build;
 use super::schedule::{DAY, Schedule};
 use super::set::SetKind;
 use super::source::{Origin, Source};
-use super::state::{Environment, FilterState, NewKeys, ScanStart};
-use crate::error::ConfigError;
+use super::state::{Environment, FilterState, Loaded, NewKeys, ScanStart};
+use crate::error::{ConfigError, RebuildError};
 use crate::key::Key;
 
 /// How many ticks that are ready together count as one.
@@ -46,6 +47,7 @@ pub struct Filter<K> {
     source: Source<K>,
     new_keys: NewKeys,
     expected_keys: Option<u64>,
+    min_keys: u64,
     schedule: Option<Result<Schedule, ConfigError>>,
     ticks: BoxStream<'static, ()>,
     max_age: Option<Duration>,
@@ -70,6 +72,7 @@ impl<K: Key> Filter<K> {
             source: source.into(),
             new_keys,
             expected_keys: None,
+            min_keys: 0,
             schedule: None,
             ticks: stream::pending().boxed(),
             max_age: None,
@@ -112,6 +115,15 @@ impl<K: Key> Filter<K> {
         Self { expected_keys: Some(keys), ..self }
     }
 
+    /// Uses no scan and no snapshot that has fewer keys than this. The default is 0.
+    ///
+    /// A running keyspace notices when a new set has under half the keys of the one in use. One that
+    /// has just started has nothing to compare with. So if there is no confirm query, set this well
+    /// below the real number, and a half-restored table or a bad snapshot will hide no record.
+    pub fn min_keys(self, keys: u64) -> Self {
+        Self { min_keys: keys, ..self }
+    }
+
     /// Rebuilds this long after each build. The default is 24 hours.
     pub fn rebuild_every(self, interval: Duration) -> Self {
         Self { schedule: Some(Schedule::every(interval)), ..self }
@@ -125,8 +137,9 @@ impl<K: Key> Filter<K> {
 
     /// Rebuilds at each item of a stream, in place of the default interval.
     pub fn rebuild_on(self, ticks: impl Stream + Send + 'static) -> Self {
+        // If the user's stream ends or panics, there are simply no more ticks.
         let ticks = AssertUnwindSafe(ticks.map(drop)).catch_unwind().ready_chunks(TICK_BURST);
-        let filter = Self { ticks: ticks.map(drop).chain(stream::pending()).boxed(), ..self };
+        let filter: Self = Self { ticks: ticks.map(drop).chain(stream::pending()).boxed(), ..self };
         if filter.schedule.is_some() { filter } else { filter.rebuild_on_demand() }
     }
 
@@ -149,10 +162,14 @@ impl<K: Key> Filter<K> {
     }
 
     /// Saves each filter that is built to this file, its *snapshot*. The keyspace loads the file at the
-    /// start, and again whenever another process saves a newer one.
+    /// start, and again whenever it is replaced. An older file replaces a newer one, but not a later scan
+    /// of this keyspace's own.
     ///
     /// With a confirm query, a loaded filter is used at once. Under [`NewKeys::Announced`] it is used
     /// only if the feed still holds every key announced since. Otherwise the keyspace scans first.
+    ///
+    /// With no confirm query, a file with under half the keys of the filter in use is not loaded until
+    /// you call [`Keyspace::accept_snapshot`](crate::Keyspace::accept_snapshot).
     #[cfg(feature = "snapshots")]
     pub fn snapshot(self, path: impl Into<PathBuf>) -> Self {
         Self { snapshot: Some(path.into()), ..self }
@@ -177,84 +194,100 @@ impl<K: Key> Filter<K> {
         (self.new_keys == NewKeys::Announced, !matches!(self.source.origin, Origin::Fixed(_)))
     }
 
-    /// The first rule that the settings break: the setting at fault, and why.
-    fn conflict(&self, env: &Environment) -> Option<(&'static str, &'static str)> {
-        let (origin, snapshot) = (&self.source.origin, self.snapshot.as_ref());
-        let (is_fixed, only_loads) =
-            (matches!(origin, Origin::Fixed(_)), matches!(origin, Origin::Snapshot));
-        let hears_of_new_keys = env.has_feed || env.has_confirm;
-        Some(if self.new_keys == NewKeys::Confirmed && !env.has_confirm {
-            ("confirm", "`NewKeys::Confirmed` needs a confirm query")
-        } else if self.kind.is_some() && self.rate.is_some() {
-            ("false_positive_rate", "only `Filter::bloom` has one")
-        } else if self.max_age == Some(Duration::ZERO) {
-            ("max_age", "must be longer than zero")
-        } else if self.stall_timeout.is_zero() {
-            ("stall_timeout", "must be longer than zero")
-        } else if snapshot.is_some_and(|path| path.file_name().is_none()) {
-            ("snapshot", "must name a file")
-        } else if is_fixed && snapshot.is_some() {
-            ("snapshot", "a fixed list is not saved; use `Source::scan`")
-        } else if is_fixed && env.has_feed {
-            ("feed", "a fixed list cannot be rebuilt after a gap; use `Source::scan`")
-        } else if only_loads && snapshot.is_none() {
-            ("snapshot", "`Source::snapshot_only` needs a path")
-        } else if only_loads && self.new_keys == NewKeys::Announced && !hears_of_new_keys {
-            ("feed", "a snapshot lacks the keys announced since; add a feed or a scan")
-        } else if (is_fixed || only_loads) && self.schedule.is_some() {
-            ("filter", "only a source that scans can have a rebuild schedule")
-        } else {
-            return None;
-        })
+    fn check(&self, env: &Environment) -> Result<(), ConfigError> {
+        let invalid = |setting, problem: &str| Err(ConfigError::new(setting, problem));
+        if self.new_keys == NewKeys::Confirmed && !env.has_confirm {
+            return invalid("confirm", "`NewKeys::Confirmed` needs a confirm query");
+        }
+        if self.kind.is_some() && self.rate.is_some() {
+            return invalid("false_positive_rate", "only `Filter::bloom` has one");
+        }
+        if self.max_age == Some(Duration::ZERO) {
+            return invalid("max_age", "must be longer than zero");
+        }
+        if self.stall_timeout.is_zero() {
+            return invalid("stall_timeout", "must be longer than zero");
+        }
+        if self.snapshot.as_ref().is_some_and(|path| path.file_name().is_none()) {
+            return invalid("snapshot", "must name a file");
+        }
+        let hears_of_new_keys: bool = env.has_feed || env.has_confirm;
+        match &self.source.origin {
+            Origin::Fixed(_) if self.snapshot.is_some() => {
+                invalid("snapshot", "a fixed list is not saved; use `Source::scan`")
+            }
+            Origin::Fixed(_) if env.has_feed => {
+                invalid("feed", "a fixed list cannot be rebuilt after a gap; use `Source::scan`")
+            }
+            Origin::Fixed(list) if (list.keys().len() as u64) < self.min_keys => {
+                invalid("min_keys", "the fixed list has fewer keys")
+            }
+            Origin::Snapshot if self.snapshot.is_none() => {
+                invalid("snapshot", "`Source::snapshot_only` needs a path")
+            }
+            Origin::Snapshot if self.new_keys == NewKeys::Announced && !hears_of_new_keys => {
+                invalid("feed", "a snapshot lacks the keys announced since; add a feed or a scan")
+            }
+            Origin::Fixed(_) | Origin::Snapshot if self.schedule.is_some() => {
+                invalid("filter", "only a source that scans can have a rebuild schedule")
+            }
+            _ => Ok(()),
+        }
     }
 
     pub(crate) fn build(self, env: Environment) -> Result<(FilterState, Plan), ConfigError> {
-        if let Some((setting, problem)) = self.conflict(&env) {
-            return Err(ConfigError::new(setting, problem));
-        }
-        let Self { source: Source { origin, .. }, ticks, expected_keys, stall_timeout, .. } = self;
-        let kind = match self.kind {
+        self.check(&env)?;
+        let origin: Origin = self.source.origin;
+        let kind: Arc<dyn SetKind> = match self.kind {
             Some(kind) => kind,
             None => Arc::new(Bloom::new(self.rate.unwrap_or(Bloom::DEFAULT_RATE))?),
         };
-        let schedule = self.schedule.unwrap_or_else(|| Schedule::every(DAY))?;
-        let can_scan = matches!(origin, Origin::Scan(_));
+        let schedule: Schedule = self.schedule.unwrap_or_else(|| Schedule::every(DAY))?;
+        let can_scan: bool = matches!(origin, Origin::Scan(_));
         #[cfg(feature = "snapshots")]
-        let snapshots = self.snapshot.map(|path| {
-            let (keyspace, key_kind, set_kind) = (env.keyspace.clone(), K::kind(), kind.clone());
-            let file = super::snapshot::SnapshotFile { path, keyspace, key_kind, set_kind };
-            super::rebuild::snapshots::Snapshots::new(file, !can_scan, stall_timeout)
+        let snapshots: Option<Snapshots> = self.snapshot.map(|path| {
+            let file = super::snapshot::SnapshotFile {
+                path,
+                keyspace: env.keyspace.clone(),
+                key_kind: K::kind(),
+                set_kind: kind.clone(),
+            };
+            Snapshots::new(file, !can_scan, self.stall_timeout)
         });
         #[cfg(not(feature = "snapshots"))]
-        let snapshots = None;
+        let snapshots: Option<Snapshots> = None;
 
-        let ages = !env.has_confirm && !matches!(origin, Origin::Fixed(_));
-        let default_max_age = if ages { schedule.default_max_age } else { Duration::MAX };
+        let never_expires: bool = env.has_confirm || matches!(origin, Origin::Fixed(_));
+        let default_max_age: Duration =
+            if never_expires { Duration::MAX } else { schedule.default_max_age };
         let (rebuilds, requests) = Rebuilds::new(can_scan);
-        let state = FilterState {
+        let state: FilterState = FilterState {
             rebuilds,
             new_keys: if env.has_confirm { NewKeys::Confirmed } else { self.new_keys },
             max_age: self.max_age.unwrap_or(default_max_age),
+            min_keys: self.min_keys,
             env,
             view: Default::default(),
             history: Default::default(),
             readied: Default::default(),
             stood_down: Default::default(),
             next_stand_down: Default::default(),
+            is_snapshot_accepted: Default::default(),
         };
-        let scanner = match origin {
+        let scanner: Option<Scanner> = match origin {
             Origin::Scan(scan) => {
-                Some(Scanner { scan, kind, expected_keys, stall_timeout, suspect_keys: None })
+                Some(Scanner::new(scan, kind, self.expected_keys, self.stall_timeout))
             }
-            Origin::Fixed(keys) => {
-                let loaded = Build::new(&*kind, Some(keys.keys().len() as u64))
-                    .and_then(|build| build.finish(&keys, ScanStart::now(state.env.clock, 0)));
-                state.install(loaded.map_err(|error| ConfigError::new("filter", error))?);
+            Origin::Fixed(list) => {
+                let built: Result<Loaded, RebuildError> =
+                    Build::new(&*kind, Some(list.keys().len() as u64))
+                        .and_then(|build| build.finish(&list, ScanStart::now(state.env.clock, 0)));
+                state.install(built.map_err(|error| ConfigError::new("filter", error))?);
                 None
             }
             Origin::Snapshot => None,
         };
-        Ok((state, Plan { scanner, snapshots, schedule, ticks, requests }))
+        Ok((state, Plan { scanner, snapshots, schedule, ticks: self.ticks, requests }))
     }
 }
 

@@ -1,7 +1,9 @@
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::state::FilterState;
+use super::state::{FilterState, View};
+use crate::clock::Moment;
 use crate::counters::{Counter, Event, Totals, share};
 use crate::outcome::{Mode, PassReason};
 use crate::sync::lock;
@@ -11,7 +13,7 @@ use crate::sync::lock;
 #[cfg_attr(feature = "serde", derive(serde::Serialize))]
 #[non_exhaustive]
 pub struct FilterHealth {
-    /// Whether absent keys are being rejected now: it is ready, and its mode is `Enforce`.
+    /// Whether missing keys are being rejected now: it is ready, and its mode is `Enforce`.
     pub rejecting: bool,
     /// Why it is not ready, if it is not.
     pub not_ready: Option<PassReason>,
@@ -38,7 +40,7 @@ pub struct FilterHealth {
     pub passed: BTreeMap<PassReason, u64>,
     /// Scans that were put to use.
     pub rebuilds: u64,
-    /// Scans that failed, or that found under half the keys of the scan before.
+    /// Scans that failed, or that found too few keys to be used.
     pub failed_rebuilds: u64,
     /// Keys so far in the scan that is running, if one is.
     pub scan_progress: Option<u64>,
@@ -60,7 +62,8 @@ impl FilterHealth {
         totals: &Totals,
         window: &Totals,
     ) -> Self {
-        let (view, now) = (filter.view(), filter.env.clock.now());
+        let view: Arc<View> = filter.view();
+        let now: Moment = filter.env.clock.now();
         let loaded = view.loaded.as_deref();
         let history = lock(&filter.history).clone();
         let false_positives = window.events(Event::FalsePositive);

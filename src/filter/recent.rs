@@ -1,14 +1,14 @@
-//! Keys announced since a scan, which the scanned set may lack.
+//! Keys admitted since a scan, which the scanned set may lack.
 //!
 //! They go into Bloom filters of growing size that take concurrent writes, which `bloomfilter`
-//! does not. The last one never fills: past its capacity it only lets more absent keys through.
+//! does not. The last one never fills: past its capacity it only lets more missing keys through.
 
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::SeqCst};
 
 use crate::key::Digest;
 
-/// 64 KiB, 1 MiB and 32 MiB.
+/// The blocks of each level: 64 KiB, 1 MiB and 32 MiB.
 const BLOCKS: [usize; 3] = [1 << 12, 1 << 16, 1 << 21];
 /// 32 bits a key, for about one false positive in 20,000.
 const KEYS_PER_BLOCK: usize = 4;
@@ -22,10 +22,23 @@ pub(super) struct RecentKeys {
     levels: [OnceLock<Box<[Block]>>; BLOCKS.len()],
 }
 
+/// Each 6 bits of the hash choose one bit of a word.
+fn mask(hash: u64) -> u64 {
+    let mut mask: u64 = 0;
+    for nth in 0..BITS_PER_WORD {
+        mask |= 1 << ((hash >> (6 * nth)) & 63);
+    }
+    mask
+}
+
+/// The two words that stand for the key, each with the key's bits.
 fn words(level: &[Block], key: Digest) -> impl Iterator<Item = (&AtomicU64, u64)> {
-    let block = &level[key.high() as usize & (level.len() - 1)];
-    let mask = |bits: u64| (0..BITS_PER_WORD).fold(0, |mask, i| mask | 1 << (bits >> (6 * i) & 63));
+    let block: &Block = &level[key.high() as usize & (level.len() - 1)];
     block.iter().zip([mask(key.low()), mask(key.low() >> 32)])
+}
+
+fn level_contains(level: &[Block], key: Digest) -> bool {
+    words(level, key).all(|(word, mask)| word.load(SeqCst) & mask == mask)
 }
 
 impl RecentKeys {
@@ -47,9 +60,7 @@ impl RecentKeys {
     #[inline]
     pub(super) fn contains(&self, key: Digest) -> bool {
         let mut levels = self.levels.iter().filter_map(OnceLock::get);
-        self.len() > 0
-            && levels
-                .any(|level| words(level, key).all(|(word, mask)| word.load(SeqCst) & mask == mask))
+        self.len() > 0 && levels.any(|level| level_contains(level, key))
     }
 
     pub(super) fn len(&self) -> usize {

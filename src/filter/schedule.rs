@@ -8,6 +8,7 @@ pub(super) const DAY: Duration = Duration::from_hours(24);
 
 pub(super) struct Schedule {
     pub(super) default_max_age: Duration,
+    /// When a filter that was built at the given time is due, if ever.
     next_after: Box<dyn Fn(SystemTime) -> Option<SystemTime> + Send + Sync>,
 }
 
@@ -16,7 +17,7 @@ impl Schedule {
         period: Duration,
         next_after: impl Fn(SystemTime) -> Option<SystemTime> + Send + Sync + 'static,
     ) -> Self {
-        // Lets one rebuild fail for good, and the next take an hour.
+        // One rebuild may fail altogether, and the next may take an hour.
         let default_max_age = period.saturating_mul(2).saturating_add(DAY / 24);
         Self { default_max_age, next_after: Box::new(next_after) }
     }
@@ -28,7 +29,9 @@ impl Schedule {
 
     /// How long after `now` a filter that was built at `built` is due.
     pub(super) fn due_in(&self, built: SystemTime, now: SystemTime) -> Duration {
-        let due = (self.next_after)(built);
-        due.map_or(Duration::MAX, |due| due.duration_since(now).unwrap_or_default())
+        match (self.next_after)(built) {
+            Some(due) => due.duration_since(now).unwrap_or_default(),
+            None => Duration::MAX,
+        }
     }
 }

@@ -96,7 +96,9 @@ impl<K: Key> Source<K> {
     /// A fixed list. The filter is built before `start` returns, and is never rebuilt.
     pub fn keys(keys: impl IntoIterator<Item = K>) -> Self {
         let mut batch = Batch::default();
-        keys.into_iter().for_each(|key| batch.push(&key));
+        for key in keys {
+            batch.push(&key);
+        }
         Self::new(Origin::Fixed(batch))
     }
 
@@ -181,6 +183,7 @@ impl Batch {
         self.ends.push(self.bytes.0.len());
     }
 
+    /// Leaves an empty batch with room for as many keys.
     fn take(&mut self) -> Self {
         let mut next = Self::default();
         next.bytes.0.reserve_exact(self.bytes.0.len());
@@ -189,16 +192,21 @@ impl Batch {
     }
 
     pub(super) fn keys(&self) -> impl ExactSizeIterator<Item = &[u8]> {
-        let (bytes, mut start) = (self.bytes.0.as_slice(), 0);
-        self.ends.iter().map(move |&end| &bytes[mem::replace(&mut start, end)..end])
+        let mut start: usize = 0;
+        self.ends.iter().map(move |&end| {
+            let key: &[u8] = &self.bytes.0[start..end];
+            start = end;
+            key
+        })
     }
 }
 
-/// The untyped end of a [`KeySink`].
+/// A [`KeySink`] without its type of key.
 pub(crate) struct Pipe {
     pub(super) batch: Batch,
     /// Keys so far. Nothing else writes it.
     pub(super) pushed: Arc<AtomicU64>,
+    /// Takes each batch that fills up.
     pub(super) full: mpsc::Sender<Batch>,
     /// Takes what is left when the pipe is dropped.
     pub(super) last: Option<oneshot::Sender<Batch>>,
@@ -216,7 +224,10 @@ impl Pipe {
 
 impl Drop for Pipe {
     fn drop(&mut self) {
-        if let Some(last) = self.last.take().filter(|_| !std::thread::panicking()) {
+        // After a panic keys may be missing, so the scan must not look complete.
+        if !std::thread::panicking()
+            && let Some(last) = self.last.take()
+        {
             let _ = last.send(mem::take(&mut self.batch));
         }
     }

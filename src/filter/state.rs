@@ -1,6 +1,8 @@
 //! The filter as requests see it: a scanned set, the keys announced since, and whether to trust them.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::mem;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
@@ -15,11 +17,17 @@ use crate::counters::Counters;
 use crate::key::{Digest, HashedKey};
 use crate::outcome::PassReason;
 
+/// Admitted keys are kept in generations, so that old ones can be dropped. Each new set starts one.
 const MAX_GENERATIONS: usize = 4;
 /// The least time between two scans that wrong rejections cause.
 const STAND_DOWN_GAP: Duration = Duration::from_secs(300);
 /// How far behind a replica that is scanned may be, besides the hold-off.
 const SCAN_LAG: Duration = Duration::from_secs(60);
+
+/// Whether a new set has under half the keys of the one before, which is more often a fault than not.
+pub(super) fn has_shrunk(before: u64, found: u64) -> bool {
+    found < before.div_ceil(2)
+}
 
 /// What a filter takes from its keyspace.
 pub(crate) struct Environment {
@@ -52,17 +60,23 @@ pub(super) struct ScanStart {
     pub(super) time: SystemTime,
     /// Where the change feed stood.
     pub(super) position: Option<String>,
-    /// The stand-downs that the set ends. `None` if it may lack keys in any case.
+    /// How often the filter had stood down by then. The set is trusted until that count changes.
+    /// `None` for a snapshot that may lack keys, and so is never trusted.
     pub(super) stand_downs: Option<u64>,
 }
 
 impl ScanStart {
     pub(super) fn now(clock: Clock, stand_downs: u64) -> Self {
-        let (moment, time) = (clock.now(), SystemTime::now());
-        Self { moment, time, position: None, stand_downs: Some(stand_downs) }
+        Self {
+            moment: clock.now(),
+            time: SystemTime::now(),
+            position: None,
+            stand_downs: Some(stand_downs),
+        }
     }
 }
 
+/// A finished set, and what is known of its scan.
 pub(super) struct Loaded {
     pub(super) set: Box<dyn KeySet>,
     /// Kept, as a set may be slow to measure.
@@ -71,8 +85,10 @@ pub(super) struct Loaded {
     /// A few of the keys that the scan found. A snapshot has none.
     pub(super) sample: Vec<Box<[u8]>>,
     pub(super) start: ScanStart,
+    pub(super) is_from_snapshot: bool,
 }
 
+/// What the report says of past and running rebuilds.
 #[derive(Clone, Default)]
 pub(super) struct History {
     /// Keys so far in the scan that is running.
@@ -83,16 +99,26 @@ pub(super) struct History {
     pub(super) snapshot_error: Option<String>,
 }
 
-/// One load gives a request a set and the recent keys that go with it.
+/// Admitted keys that a later set will hold.
+#[derive(Clone)]
+struct ClosedGeneration {
+    keys: Arc<RecentKeys>,
+    /// When it stopped taking keys.
+    closed_at: Moment,
+}
+
+/// A set and the admitted keys that go with it. They are swapped together, so they always match.
 #[derive(Clone, Default)]
 pub(super) struct View {
     pub(super) loaded: Option<Arc<Loaded>>,
     /// How often the filter has been told that it may lack keys, and when last.
     pub(super) stand_downs: u64,
     pub(super) stood_down_at: Option<SystemTime>,
+    /// The generation that takes keys now.
     open: Arc<RecentKeys>,
-    /// Earlier generations of recent keys, with the time at which each stopped taking keys.
-    closed: Vec<(Arc<RecentKeys>, Moment)>,
+    closed: Vec<ClosedGeneration>,
+    /// Keys that were admitted up to this time may have been dropped.
+    dropped_until: Option<Moment>,
 }
 
 impl View {
@@ -101,17 +127,35 @@ impl View {
     }
 
     fn recent(&self) -> impl Iterator<Item = &RecentKeys> {
-        self.closed.iter().map(|(keys, _)| &**keys).chain([&*self.open])
+        self.closed.iter().map(|generation| &*generation.keys).chain([&*self.open])
     }
 
     pub(super) fn recent_keys(&self) -> u64 {
         self.recent().map(|keys| keys.len() as u64).sum()
     }
+
+    /// Whether every key that was admitted since then is still kept.
+    pub(super) fn keeps_keys_since(&self, since: Moment) -> bool {
+        self.dropped_until.is_none_or(|dropped_until| dropped_until < since)
+    }
+
+    fn drop_generations_closed_before(&mut self, before: Moment) {
+        for dropped in self.closed.extract_if(.., |generation| generation.closed_at < before) {
+            self.dropped_until = self.dropped_until.max(Some(dropped.closed_at));
+        }
+    }
+
+    /// Starts a new generation, unless the open one is empty or there are too many.
+    fn close_generation(&mut self, now: Moment) {
+        if self.open.len() > 0 && self.closed.len() + 1 < MAX_GENERATIONS {
+            self.closed.push(ClosedGeneration { keys: mem::take(&mut self.open), closed_at: now });
+        }
+    }
 }
 
 pub(crate) struct FilterState {
     pub(crate) rebuilds: Rebuilds,
-    /// Rung when the filter may have become ready.
+    /// Notified when the filter may have become ready.
     pub(crate) readied: Notify,
     pub(crate) new_keys: NewKeys,
     pub(super) env: Environment,
@@ -119,7 +163,11 @@ pub(crate) struct FilterState {
     pub(super) history: Mutex<History>,
     pub(super) view: ArcSwap<View>,
     pub(super) max_age: Duration,
+    pub(super) min_keys: u64,
+    /// The earliest time at which a wrong rejection may cause another stand-down.
     pub(super) next_stand_down: AtomicU64,
+    /// The user has called `accept_snapshot` since a snapshot was last refused for having shrunk.
+    pub(super) is_snapshot_accepted: AtomicBool,
 }
 
 impl FilterState {
@@ -133,7 +181,10 @@ impl FilterState {
 
     /// A few keys that existed when the filter was scanned.
     pub(crate) fn sample(&self) -> Vec<Box<[u8]>> {
-        self.view.load().loaded.as_ref().map_or(Vec::new(), |loaded| loaded.sample.clone())
+        match &self.view.load().loaded {
+            Some(loaded) => loaded.sample.clone(),
+            None => Vec::new(),
+        }
     }
 
     fn usable<'v>(&self, view: &'v View, now: Moment) -> Result<&'v Loaded, PassReason> {
@@ -162,9 +213,14 @@ impl FilterState {
         Ok(!is_scanned && !view.recent().any(|keys| keys.contains(key.digest)))
     }
 
-    /// A generation that closes meanwhile is still consulted, so this needs no lock.
+    /// Keeps a key beside the set. A generation that closes meanwhile is still read, so this needs
+    /// no lock.
     pub(crate) fn admit(&self, key: Digest) {
         self.view.load().open.insert(key);
+    }
+
+    pub(crate) fn accept_snapshot(&self) {
+        self.is_snapshot_accepted.store(true, SeqCst);
     }
 
     /// Stops rejecting until a scan that begins after this has finished.
@@ -194,19 +250,18 @@ impl FilterState {
 
     /// Swaps a set in and returns the view before, which may be slow to drop.
     ///
-    /// A scan may read a lagging replica. So a generation of recent keys goes only when it closed
-    /// `scan_lag` before the scan of the outgoing set: both sets have then had the time to see it.
+    /// A scan may read a lagging replica, and the outgoing set may be put back. So a generation is
+    /// dropped only if it closed `scan_lag` before the scans of both sets, which then hold its keys.
     pub(super) fn install(&self, loaded: Loaded) -> Arc<View> {
-        let (loaded, lag, now) = (Arc::new(loaded), self.scan_lag(), self.env.clock.now());
-        let outgoing = self.view.rcu(|old| {
-            let mut view = View::clone(old);
+        let loaded: Arc<Loaded> = Arc::new(loaded);
+        let now: Moment = self.env.clock.now();
+        let outgoing: Arc<View> = self.view.rcu(|old| {
+            let mut view: View = View::clone(old);
             if let Some(outgoing) = view.loaded.replace(loaded.clone()) {
-                let seen_by_both = outgoing.start.moment.min(loaded.start.moment).minus(lag);
-                view.closed.retain(|&(_, closed_at)| closed_at >= seen_by_both);
+                let earlier_scan: Moment = outgoing.start.moment.min(loaded.start.moment);
+                view.drop_generations_closed_before(earlier_scan.minus(self.scan_lag()));
             }
-            if view.open.len() > 0 && view.closed.len() + 1 < MAX_GENERATIONS {
-                view.closed.push((std::mem::take(&mut view.open), now));
-            }
+            view.close_generation(now);
             view
         });
         self.readied.notify_waiters();

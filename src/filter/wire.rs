@@ -22,9 +22,11 @@ pub(super) fn write_u64(writer: &mut dyn Write, value: u64) -> io::Result<()> {
 
 /// Reads a length and that many bytes. A length over `limit` is refused before any allocation.
 pub(super) fn read_bytes(reader: &mut dyn Read, limit: u64) -> io::Result<Vec<u8>> {
-    let len = Some(read_u64(reader)?).filter(|&len| len <= limit);
-    let len = len.and_then(|len| usize::try_from(len).ok());
-    let mut bytes = vec![0; len.ok_or_else(|| malformed("a length field is too large"))?];
+    let len: u64 = read_u64(reader)?;
+    let mut bytes: Vec<u8> = match usize::try_from(len) {
+        Ok(size) if len <= limit => vec![0; size],
+        _ => return Err(malformed("a length field is too large")),
+    };
     reader.read_exact(&mut bytes)?;
     Ok(bytes)
 }

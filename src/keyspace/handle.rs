@@ -221,6 +221,17 @@ impl<K: Key> Keyspace<K> {
         async move { request.ok_or(RebuildError::NoSource)?.await }
     }
 
+    /// Accepts the [snapshot](crate::Filter::snapshot) that this keyspace has refused for having under
+    /// half the keys of its filter. It is loaded within about 2 seconds, in this process only.
+    ///
+    /// With no such snapshot this does nothing, so it never accepts a file that comes later.
+    #[cfg(feature = "snapshots")]
+    pub fn accept_snapshot(&self) {
+        if let Some(filter) = &self.state().filter {
+            filter.accept_snapshot();
+        }
+    }
+
     /// Makes every instance on the feed forget every "not found" and rebuild its filter. Call it after
     /// an import, or any other change whose keys were not announced. With no feed, it does that here.
     ///

@@ -1,19 +1,23 @@
 //! A file that is not what it should be is refused by name, and requests pass through.
 
-use std::fs;
-use std::io::{self, Read};
+use std::fs::{self, File};
+use std::io::{self, Read, Seek, Write};
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::UNIX_EPOCH;
 
 use tokio::time::sleep;
 use tower_miss_guard::set::{Bloom, KeySet, SetBuilder, SetKind};
 use tower_miss_guard::{BoxError, Filter, Key, Keyspace, NewKeys, Source};
 
 use crate::app::{
-    ABSENT, POLL, Table, health, ready, save, secs, settle, snapshot_only, snapshot_path, start,
+    ABSENT, POLL, WithFilter, assert_finds_all, health, ready, save, settle, snapshot_only,
+    snapshot_path, start,
 };
 use crate::layout::{BODY, BODY_LEN, VERSION, put, reseal, set_at};
 use crate::support::MayExistNow;
+use crate::support::table::Table;
+use crate::support::time::secs;
 
 const CHECKSUM: &str = "the snapshot is damaged: its checksum does not match";
 const NOT_A_SNAPSHOT: &str = "the file is not a filter snapshot";
@@ -41,13 +45,16 @@ async fn refusals(kind: Kind, files: impl IntoIterator<Item = Vec<u8>>) -> Vec<S
     let (_folder, path) = snapshot_path();
     let server = start(kind(Source::snapshot_only()).snapshot(&path));
     let mut errors = Vec::new();
-    for file in files {
-        // The missing file replaces the last error, which so cannot pass for the next.
-        sleep(POLL).await;
-        fs::write(&path, file).unwrap();
+    settle().await;
+    let mut offered: File = File::create(&path).unwrap();
+    for (nth, file) in (0..).zip(files) {
+        offered.rewind().unwrap();
+        offered.write_all(&file).unwrap();
+        offered.set_len(file.len() as u64).unwrap();
+        // With a time of its own each file is read, so the last error cannot pass for the next.
+        offered.set_modified(UNIX_EPOCH + secs(nth)).unwrap();
         sleep(POLL).await;
         errors.push(refusal_by(server.clone()).await);
-        fs::remove_file(&path).unwrap();
     }
     errors
 }
@@ -128,14 +135,14 @@ async fn another_key_type_keyspace_or_kind_of_set_is_refused() {
 async fn a_server_that_can_scan_passes_requests_and_then_replaces_a_damaged_file() {
     let ((_folder, path), table) = (snapshot_path(), Table::with(1..=100));
     fs::write(&path, &good_file(BLOOM).await[..100]).unwrap();
-    table.lock().scan_time = secs(30);
-    let app = table.start(table.filter(NewKeys::AtRebuild).snapshot(&path));
+    table.state().scan_time = secs(30);
+    let app = table.start(table.scanned_filter(NewKeys::AtRebuild).snapshot(&path));
     refusal_by(app.users.clone()).await;
-    app.assert_finds_all(1..=100).await;
+    assert_finds_all(&app, 1..=100).await;
     assert!(!app.rejects(ABSENT).await);
 
     sleep(secs(31)).await;
-    assert_eq!(app.health().snapshot_error, None);
+    assert_eq!(app.filter_health().snapshot_error, None);
     ready(&start(snapshot_only(&path))).await;
 }
 
@@ -170,7 +177,8 @@ impl<F: Fn() -> io::Result<()> + Send + Sync + 'static> SetKind for Disturbed<F>
 #[tokio::test(start_paused = true)]
 async fn a_file_that_is_overwritten_while_it_is_read_hides_no_key() {
     // Larger than a read buffer, so the old file's seed meets the new file's bits.
-    let large = || Table::with(1..=100).filter(NewKeys::AtRebuild).false_positive_rate(1e-12);
+    let large =
+        || Table::with(1..=100_u64).scanned_filter(NewKeys::AtRebuild).false_positive_rate(1e-12);
     let ((_folder, path), (_elsewhere, newer)) = (snapshot_path(), snapshot_path());
     save(large(), &path).await;
     save(large(), &newer).await;

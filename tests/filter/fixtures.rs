@@ -6,9 +6,10 @@ use std::time::Duration;
 use siphasher::sip::SipHasher13;
 use tower_miss_guard::{Filter, Key, Keyspace, NewKeys, Source};
 
-use crate::app::{Table, health, loaded, ready};
+use crate::app::{health, loaded, ready};
 use crate::layout::{after, set_at, u64_at};
 use crate::support::MayExistNow;
+use crate::support::table::Table;
 
 fn fixture(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(name)
@@ -80,7 +81,9 @@ async fn a_version_1_snapshot_with_a_highest_id_loads_whole() {
     assert!((0..5000).filter(|id| users.may_exist_now(id)).eq((2..=2000).step_by(2)));
 
     let filter = Filter::bloom(Source::snapshot_only(), NewKeys::Confirmed).check_one_in(0);
-    let app = Table::with([2, 3000]).confirmed(filter.snapshot(fixture("increasing-v1.filter")));
+    let table = Table::with([2_u64, 3000]);
+    let filter = filter.snapshot(fixture("increasing-v1.filter"));
+    let app = table.serve(table.confirmed().filter(filter));
     ready(&app.users).await;
     assert!(app.finds(3000).await && app.rejects(3001).await);
 }

@@ -7,8 +7,11 @@ use tokio::time::sleep;
 use tower_miss_guard::feed::Change;
 use tower_miss_guard::{Filter, Keyspace, NewKeys, PassReason, Source};
 
-use crate::app::{App, Table, ready, secs, snapshot_path};
+use crate::app::{ABSENT, POLL, WithFilter, ready, snapshot_path};
+use crate::support::app::App;
 use crate::support::feed::{Fault, MemoryFeed};
+use crate::support::table::Table;
+use crate::support::time::secs;
 
 fn join(feed: &MemoryFeed, table: &Table, filter: Filter<u64>, snapshot: &Path) -> App {
     table.serve(Keyspace::builder("users").feed(feed.clone()).filter(filter.snapshot(snapshot)))
@@ -45,7 +48,7 @@ async fn a_snapshot_from_before_a_gap_rejects_nothing() {
     feed.log().changes.push(Change::gap());
     let second = join(&feed, &table, never_scans(), &path);
     sleep(secs(10)).await;
-    assert_eq!(second.health().not_ready, Some(PassReason::StoodDown));
+    assert_eq!(second.filter_health().not_ready, Some(PassReason::StoodDown));
 }
 
 #[tokio::test(start_paused = true)]
@@ -55,7 +58,9 @@ async fn a_snapshot_whose_replay_fails_is_reported_and_tried_again() {
     feed.log().replay_fails = true;
     let second = join(&feed, &table, never_scans(), &path);
     sleep(secs(5)).await;
-    assert!(second.health().snapshot_error.unwrap().contains("changes made since: timed out"));
+    assert!(
+        second.filter_health().snapshot_error.unwrap().contains("changes made since: timed out")
+    );
     assert!(!second.users.is_ready());
 
     feed.log().replay_fails = false;
@@ -70,7 +75,7 @@ async fn after_a_gap_instances_that_share_a_snapshot_scan_once_between_them() {
     drop(first);
     let fleet = Vec::from_iter((0..5).map(|_| join(&feed, &table, table.announced(), &path)));
     sleep(secs(1)).await;
-    table.lock().scan_time = secs(10);
+    table.state().scan_time = secs(10);
     table.insert(102);
     feed.log().changes.push(Change::gap());
     sleep(secs(15)).await;
@@ -85,7 +90,7 @@ async fn after_a_gap_instances_that_share_a_snapshot_scan_once_between_them() {
 async fn gaps_that_spoil_every_scan_make_the_scans_back_off() {
     let (_folder, path) = snapshot_path();
     let (feed, table, app) = first_instance(&path).await;
-    table.lock().scan_time = secs(2);
+    table.state().scan_time = secs(2);
     for _ in 0..360 {
         feed.log().changes.push(Change::gap());
         sleep(secs(1)).await;
@@ -107,6 +112,43 @@ async fn an_instance_that_starts_in_a_long_outage_is_ready_soon_after_it() {
     assert!(app.users.is_ready());
 }
 
+/// A server that has loaded three later snapshots than the one that is returned, and was told of
+/// key 101 just after that one. It has since left that key to the set.
+async fn three_snapshots_later(path: &Path) -> (MemoryFeed, App, Vec<u8>) {
+    let (feed, table, job) = first_instance(path).await;
+    let oldest: Vec<u8> = fs::read(path).unwrap();
+    let server: App = join(&feed, &table, never_scans().check_one_in(0), path);
+    for _ in 0..3 {
+        sleep(secs(100)).await;
+        job.users.rebuild().await.unwrap();
+    }
+    sleep(POLL).await;
+    assert_eq!((server.filter_health().keys, server.filter_health().recent_keys), (101, 0));
+    (feed, server, oldest)
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_older_snapshot_that_is_put_back_gets_the_keys_announced_since_from_the_feed() {
+    let (_folder, path) = snapshot_path();
+    let (_feed, server, oldest) = three_snapshots_later(&path).await;
+    fs::write(&path, oldest).unwrap();
+    sleep(POLL).await;
+    assert_eq!(server.filter_health().keys, 100);
+    assert!(server.finds(101).await && server.rejects(ABSENT).await);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_older_snapshot_that_the_feed_does_not_reach_back_to_rejects_nothing() {
+    let (_folder, path) = snapshot_path();
+    let (feed, server, oldest) = three_snapshots_later(&path).await;
+    // The announcement of 101 has been trimmed.
+    feed.log().changes[0] = Change::gap();
+    fs::write(&path, oldest).unwrap();
+    sleep(POLL).await;
+    assert_eq!(server.filter_health().not_ready, Some(PassReason::StoodDown));
+    assert!(server.finds(101).await);
+}
+
 #[tokio::test(start_paused = true)]
 async fn after_a_stand_down_only_a_snapshot_begun_later_is_trusted() {
     let (feed, table) = (MemoryFeed::default(), Table::with([1, 1000]));
@@ -117,12 +159,12 @@ async fn after_a_stand_down_only_a_snapshot_begun_later_is_trusted() {
     ready(&app.users).await;
     save(&begun_earlier).await.unwrap();
 
-    table.lock().rows.extend([2, 3]);
+    table.state().rows.extend([2, 3]);
     assert!(app.finds(2).await);
     sleep(secs(3)).await;
     fs::copy(&begun_earlier, &path).unwrap();
     sleep(secs(3)).await;
-    assert_eq!(app.health().not_ready, Some(PassReason::StoodDown));
+    assert_eq!(app.filter_health().not_ready, Some(PassReason::StoodDown));
 
     save(&path).await.unwrap();
     ready(&app.users).await;

@@ -12,6 +12,7 @@ mod failed_scans;
 mod features;
 mod fixtures;
 mod fleet;
+mod nightly_file;
 mod recent_keys;
 mod schedules;
 mod sets;

@@ -3,20 +3,22 @@
 use tokio::time::sleep;
 use tower_miss_guard::{Keyspace, NewKeys};
 
-use crate::app::{ABSENT, Table, ready, secs, settle};
+use crate::app::{ABSENT, WithFilter, assert_finds_all, ready, settle};
 use crate::support::MayExistNow;
+use crate::support::table::Table;
+use crate::support::time::secs;
 
 #[tokio::test(start_paused = true)]
 async fn a_key_created_behind_the_cursor_survives_the_swap() {
     let table = Table::with(100..=200);
-    table.lock().scan_time = secs(300);
+    table.state().scan_time = secs(300);
     let app = table.start(table.announced());
     for id in 1..=5 {
         let rebuilt = app.users.rebuild();
         sleep(secs(1)).await;
         app.create(id).await;
         rebuilt.await.unwrap();
-        app.assert_finds_all(1..=id).await;
+        assert_finds_all(&app, 1..=id).await;
         assert!(app.rejects(id + 1).await);
     }
 }
@@ -49,10 +51,10 @@ async fn a_key_outlives_two_scans_that_lack_it_and_is_then_left_to_the_set() {
         app.users.rebuild().await.unwrap();
         assert!(app.finds(101).await);
     }
-    table.lock().replica = None;
+    table.state().replica = None;
     app.users.rebuild().await.unwrap();
     assert!(app.finds(101).await);
-    assert_eq!(app.health().recent_keys, 0);
+    assert_eq!(app.filter_health().recent_keys, 0);
 }
 
 #[tokio::test(start_paused = true)]
@@ -67,7 +69,7 @@ async fn rebuilds_in_quick_succession_lose_no_key_to_a_lagging_replica() {
             app.create(id).await;
             sleep(secs((60 + hold_off) / 10)).await;
             app.users.rebuild().await.unwrap();
-            app.assert_finds_all(101..=id).await;
+            assert_finds_all(&app, 101..=id).await;
         }
     }
 }
@@ -80,7 +82,7 @@ async fn the_first_scan_gives_a_replica_the_hold_off_to_catch_up() {
     table.insert(101);
     let app = table.serve(Keyspace::builder("users").hold_off(secs(2)).filter(table.announced()));
     sleep(secs(1)).await;
-    table.lock().replica = None;
+    table.state().replica = None;
     ready(&app.users).await;
     assert!(app.finds(101).await);
 }
@@ -94,7 +96,7 @@ async fn a_flood_of_writes_hides_no_key_and_leaves_the_guard_on() {
     app.users.created_all(flood.clone()).await.unwrap();
     app.users.rebuild().await.unwrap();
 
-    assert!(app.health().rejecting);
+    assert!(app.filter_health().rejecting);
     assert!(flood.into_iter().all(|id| app.users.may_exist_now(&id)));
     let passed = (ABSENT..ABSENT + 20_000).filter(|id| app.users.may_exist_now(id)).count();
     assert!(passed <= 20, "{passed} of 20,000 absent ids passed");
@@ -105,13 +107,13 @@ async fn a_key_that_is_written_again_and_again_is_kept_once() {
     let table = Table::with(1..=100);
     let app = table.ready(table.announced()).await;
     app.users.created_all([101; 1000]).await.unwrap();
-    assert_eq!(app.health().recent_keys, 1);
+    assert_eq!(app.filter_health().recent_keys, 1);
 }
 
 #[tokio::test(start_paused = true)]
 async fn at_rebuild_a_new_key_waits_for_the_next_scan_unless_it_is_announced() {
     let table = Table::with(1..=100);
-    let app = table.ready(table.filter(NewKeys::AtRebuild)).await;
+    let app = table.ready(table.scanned_filter(NewKeys::AtRebuild)).await;
     table.insert(101);
     app.create(102).await;
     assert!(!app.finds(101).await && app.finds(102).await);
@@ -122,8 +124,8 @@ async fn at_rebuild_a_new_key_waits_for_the_next_scan_unless_it_is_announced() {
 #[tokio::test(start_paused = true)]
 async fn at_rebuild_the_next_scan_also_ends_remembered_absences() {
     let table = Table::with(1..=100);
-    let app = table.ready(table.filter(NewKeys::AtRebuild)).await;
-    table.lock().rows.remove(&7);
+    let app = table.ready(table.scanned_filter(NewKeys::AtRebuild)).await;
+    table.state().rows.remove(&7);
     assert!(!app.finds(7).await);
     table.insert(7);
     settle().await;

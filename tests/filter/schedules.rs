@@ -9,8 +9,10 @@ use tokio::sync::mpsc;
 use tokio::time::{advance, sleep};
 use tower_miss_guard::PassReason;
 
-use crate::app::{ABSENT, Fault, Table, ready, secs, settle};
+use crate::app::{ABSENT, WithFilter, ready, settle};
 use crate::support::Logs;
+use crate::support::table::{Fault, Table};
+use crate::support::time::secs;
 
 const MINUTE: u64 = 60;
 const HOUR: u64 = 3600;
@@ -33,10 +35,10 @@ async fn assert_next_scan_between(table: &Table, earliest: u64, latest: u64) {
 #[tokio::test(start_paused = true)]
 async fn an_interval_counts_from_the_end_of_each_build() {
     let table = Table::with(1..=10);
-    table.lock().scan_time = secs(20);
+    table.state().scan_time = secs(20);
     let _app = table.start(table.announced().rebuild_every(secs(60)));
     sleep(secs(250)).await;
-    let scans = table.lock().scans.clone();
+    let scans = table.state().scan_starts.clone();
     let starts = scans.iter().map(|&at| (at - scans[0]).as_secs_f64().round() as u64);
     assert_eq!(Vec::from_iter(starts), [0, 80, 160, 240]);
 }
@@ -71,7 +73,7 @@ async fn each_tick_causes_a_scan_and_ticks_that_queue_up_share_one() {
     let (tick, mut ticks) = mpsc::unbounded_channel();
     let ticks = stream::poll_fn(move |cx| ticks.poll_recv(cx));
     let table = Table::with(1..=10);
-    table.lock().scan_time = secs(10);
+    table.state().scan_time = secs(10);
     let _app = table.ready(table.announced().rebuild_on(ticks)).await;
     jump(30 * HOUR).await;
     assert_eq!(table.scans(), 1, "ticks replace the default interval");
@@ -99,7 +101,7 @@ async fn ticks_that_end_or_panic_leave_the_rest_of_the_upkeep_running() {
 async fn ticks_do_not_cut_a_back_off_short() {
     let every_second = stream::repeat(()).then(|()| sleep(secs(1)));
     let table = Table::with(1..=10);
-    table.lock().scan_fault = Some(Fault::Fails);
+    table.state().scan_fault = Some(Fault::Fails);
     let _app = table.start(table.announced().rebuild_on(every_second));
     sleep(secs(90)).await;
     assert_eq!(table.scans(), 7);
@@ -108,7 +110,7 @@ async fn ticks_do_not_cut_a_back_off_short() {
 #[tokio::test(start_paused = true)]
 async fn requests_made_during_a_scan_share_the_next_one() {
     let table = Table::with(1..=10);
-    table.lock().scan_time = secs(10);
+    table.state().scan_time = secs(10);
     let app = table.start(table.announced());
     settle().await;
     table.insert(11);
@@ -131,14 +133,14 @@ async fn with_no_schedule_a_scan_comes_only_when_the_filter_expires() {
 async fn a_filter_past_its_maximum_age_stands_down_until_a_scan_succeeds() {
     let table = Table::with(1..=10);
     let app = table.ready(table.announced().rebuild_every(secs(HOUR))).await;
-    table.lock().scan_fault = Some(Fault::Fails);
+    table.state().scan_fault = Some(Fault::Fails);
     jump(3 * HOUR - MINUTE).await;
     assert!(app.rejects(ABSENT).await);
     jump(MINUTE).await;
     assert!(!app.rejects(ABSENT).await);
-    assert_eq!(app.health().not_ready, Some(PassReason::TooOld));
+    assert_eq!(app.filter_health().not_ready, Some(PassReason::TooOld));
 
-    table.lock().scan_fault = None;
+    table.state().scan_fault = None;
     ready(&app.users).await;
     assert!(app.rejects(ABSENT).await);
 }
@@ -146,10 +148,10 @@ async fn a_filter_past_its_maximum_age_stands_down_until_a_scan_succeeds() {
 #[tokio::test(start_paused = true)]
 async fn scans_that_outlast_the_maximum_age_back_off_and_say_why() {
     let (logs, table) = (Logs::capture(), Table::with(1..=10));
-    table.lock().scan_time = secs(2);
+    table.state().scan_time = secs(2);
     let app = table.start(table.announced().max_age(secs(1)));
     sleep(secs(360)).await;
-    assert_eq!(app.health().not_ready, Some(PassReason::TooOld));
+    assert_eq!(app.filter_health().not_ready, Some(PassReason::TooOld));
     assert_eq!(table.scans(), 9);
     assert_eq!(logs.lines_with("the scan took longer than `max_age`"), 9);
 }
@@ -159,7 +161,7 @@ async fn the_longest_durations_mean_never() {
     let (table, never) = (Table::with(1..=10), Duration::MAX);
     let filters = [table.announced(), table.announced().max_age(never).stall_timeout(never)];
     for filter in filters {
-        table.lock().scans.clear();
+        table.state().scan_starts.clear();
         let app = table.ready(filter.rebuild_every(never)).await;
         jump(365 * 24 * HOUR).await;
         assert!(app.rejects(ABSENT).await);

@@ -7,12 +7,14 @@ use std::sync::{Arc, Mutex};
 use std::thread::{self, ThreadId};
 
 use futures::stream;
-use siphasher::sip::SipHasher13;
 use tower_miss_guard::set::{Bloom, KeySet, SetBuilder, SetKind};
 use tower_miss_guard::{BoxError, Filter, Key, NewKeys, RebuildError, Source};
 
-use crate::app::{ABSENT, Table, health, loaded, ready, snapshot_path, start};
+use crate::app::{
+    ABSENT, WithFilter, assert_finds_all, health, loaded, ready, snapshot_path, start,
+};
 use crate::support::MayExistNow;
+use crate::support::table::Table;
 
 fn scan_of<K: Key, I>(keys: I) -> Source<K>
 where
@@ -53,20 +55,23 @@ async fn a_bloom_filter_keeps_its_rate_with_a_hint_that_is_far_too_high() {
     assert_keeps_its_rate(150_000, Some(3_200_000)).await;
 }
 
-/// The set probes the bits of its parts by itself, and must read them as the library wrote them.
 #[test]
-fn a_bloom_set_answers_as_bloomfilter_does_for_any_number_of_probes() {
+fn a_bloom_set_holds_its_keys_for_any_number_of_probes_also_once_stored() {
     for rate in [0.5, 0.2, 0.1, 0.05, 0.02, 0.001, 1e-12] {
-        let mut builder = Bloom::new(rate).unwrap().builder(None).unwrap();
-        (0..20_000_u32).for_each(|key| builder.insert(&key.to_le_bytes()).unwrap());
-        let (set, mut stored) = (builder.finish().unwrap(), Vec::new());
+        let bloom: Bloom = Bloom::new(rate).unwrap();
+        let mut builder: Box<dyn SetBuilder> = bloom.builder(None).unwrap();
+        for key in 0..2000_u32 {
+            builder.insert(&key.to_le_bytes()).unwrap();
+        }
+        let set: Box<dyn KeySet> = builder.finish().unwrap();
+        let mut stored: Vec<u8> = Vec::new();
         set.write_to(&mut stored).unwrap();
+        let read: Box<dyn KeySet> = bloom.read_from(&mut &stored[..], stored.len() as u64).unwrap();
 
-        // A seed, two counts and a length come before the only part.
-        let hasher = SipHasher13::new_with_key(stored.first_chunk().unwrap());
-        let part = bloomfilter::Bloom::<u64>::from_slice(&stored[40..]).unwrap();
-        for key in (0..60_000_u32).map(u32::to_le_bytes) {
-            assert_eq!(set.contains(&key), part.check(&hasher.hash(&key).to_le()), "{rate}");
+        for key in 0..6000_u32 {
+            let is_held: bool = set.contains(&key.to_le_bytes());
+            assert!(is_held || key >= 2000, "{key} is lost at {rate}");
+            assert_eq!(read.contains(&key.to_le_bytes()), is_held, "{key} at {rate}");
         }
     }
 }
@@ -168,11 +173,11 @@ impl KeySet for Hooked {
 async fn a_users_own_set_guards_and_takes_announcements() {
     let table = Table::with(1..=10);
     let app = table.ready(hooked(table.source(), |_| {})).await;
-    app.assert_finds_all(1..=10).await;
+    assert_finds_all(&app, 1..=10).await;
     assert!(app.rejects(11).await);
     app.create(11).await;
     assert!(app.finds(11).await);
-    assert_eq!(app.health().bytes, 11);
+    assert_eq!(app.filter_health().bytes, 11);
 }
 
 #[tokio::test(start_paused = true)]

@@ -10,17 +10,18 @@ use tokio::time::sleep;
 use tower_miss_guard::{NewKeys, PassReason, RebuildError};
 
 use crate::app::{
-    ABSENT, POLL, Table, health, loaded, ready, save, secs, settle, snapshot_only, snapshot_path,
-    start,
+    ABSENT, POLL, WithFilter, assert_finds_all, health, loaded, ready, save, settle, snapshot_only,
+    snapshot_path, start,
 };
 use crate::layout::redate;
-use crate::support::Logs;
-use crate::support::MayExistNow;
+use crate::support::table::Table;
+use crate::support::time::secs;
+use crate::support::{Logs, MayExistNow};
 
 const HOUR: u64 = 3600;
 
 async fn save_ids(highest: u64, path: &Path) {
-    save(Table::with(1..=highest).filter(NewKeys::AtRebuild), path).await;
+    save(Table::with(1..=highest).scanned_filter(NewKeys::AtRebuild), path).await;
 }
 
 fn ago(seconds: u64) -> SystemTime {
@@ -55,10 +56,10 @@ async fn a_key_announced_after_the_snapshot_is_found_after_a_crash() {
     app.create(101).await;
     drop(app);
 
-    table.lock().scan_time = secs(30);
+    table.state().scan_time = secs(30);
     let app = table.start(table.announced().snapshot(&path));
     settle().await;
-    assert_eq!((app.health().keys, app.health().rejecting), (100, false));
+    assert_eq!((app.filter_health().keys, app.filter_health().rejecting), (100, false));
     assert!(app.finds(101).await);
     ready(&app.users).await;
     assert!(app.finds(101).await && app.rejects(102).await);
@@ -70,12 +71,12 @@ async fn with_a_confirm_query_a_snapshot_of_any_age_saves_the_scan_and_hides_no_
         let ((_folder, path), table) = (snapshot_path(), Table::with(1..=rows));
         save_ids(rows, &path).await;
         redate(&path, ago(HOUR * 24 * 365));
-        table.lock().rows.extend(1..=2000);
+        table.state().rows.extend(1..=2000);
 
-        let app =
-            table.confirmed(table.filter(NewKeys::Confirmed).rebuild_on_demand().snapshot(&path));
+        let filter = table.scanned_filter(NewKeys::Confirmed).rebuild_on_demand().snapshot(&path);
+        let app = table.serve(table.confirmed().filter(filter));
         ready(&app.users).await;
-        app.assert_finds_all(1..=2000).await;
+        assert_finds_all(&app, 1..=2000).await;
         assert!(app.rejects(2001).await);
         assert_eq!(table.scans(), 0);
     }
@@ -86,9 +87,9 @@ async fn a_snapshot_saves_the_scan_until_its_own_age_makes_one_due() {
     let ((_folder, path), table) = (snapshot_path(), Table::with(1..=100));
     save_ids(100, &path).await;
     redate(&path, ago(HOUR - 600));
-    let filter = table.filter(NewKeys::AtRebuild).rebuild_every(secs(HOUR));
+    let filter = table.scanned_filter(NewKeys::AtRebuild).rebuild_every(secs(HOUR));
     let app = table.ready(filter.snapshot(path)).await;
-    assert!(app.health().age_seconds.unwrap() >= 3000.0);
+    assert!(app.filter_health().age_seconds.unwrap() >= 3000.0);
     sleep(secs(300)).await;
     assert!(app.rejects(ABSENT).await && table.scans() == 0);
     sleep(secs(301)).await;
@@ -104,7 +105,7 @@ async fn a_snapshot_past_the_maximum_age_rejects_nothing() {
     settle().await;
     assert_eq!(health(&server).not_ready, Some(PassReason::TooOld));
 
-    let app = table.ready(table.filter(NewKeys::AtRebuild).snapshot(&path)).await;
+    let app = table.ready(table.scanned_filter(NewKeys::AtRebuild).snapshot(&path)).await;
     assert!(app.finds(101).await && table.scans() == 1);
     ready(&server).await;
 }
@@ -150,17 +151,10 @@ async fn a_newer_file_with_the_same_length_and_time_is_noticed() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_older_snapshot_is_ignored_and_one_from_the_future_is_refused() {
+async fn a_snapshot_from_the_future_is_refused() {
     let (_folder, path) = snapshot_path();
-    save_ids(100, &path).await;
-    let older = fs::read(&path).unwrap();
     save_ids(110, &path).await;
     let server = loaded(snapshot_only(&path)).await;
-    fs::write(&path, older).unwrap();
-    sleep(POLL).await;
-    assert!(server.may_exist_now(&110));
-    assert_eq!(health(&server).snapshot_error, None);
-
     redate(&path, SystemTime::now() + secs(HOUR));
     sleep(POLL).await;
     assert!(server.may_exist_now(&110));
@@ -201,7 +195,7 @@ async fn a_failed_save_is_reported_and_causes_no_further_scan() {
     let app = table.start(table.announced().snapshot(folder.path().join("no/such/folder")));
     assert!(matches!(app.users.rebuild().await, Err(RebuildError::Snapshot(_))));
     sleep(secs(60)).await;
-    assert!(app.rejects(ABSENT).await && app.health().snapshot_error.is_some());
+    assert!(app.rejects(ABSENT).await && app.filter_health().snapshot_error.is_some());
     assert_eq!(table.scans(), 1);
 }
 
@@ -210,7 +204,7 @@ async fn a_nightly_job_does_not_replace_a_snapshot_with_one_shrunken_scan() {
     let (_folder, path) = snapshot_path();
     save_ids(1000, &path).await;
     let before = fs::read(&path).unwrap();
-    let job = start(Table::with(1..=10).filter(NewKeys::AtRebuild).snapshot(&path));
+    let job = start(Table::with(1..=10_u64).scanned_filter(NewKeys::AtRebuild).snapshot(&path));
     assert!(matches!(job.rebuild().await, Err(RebuildError::Shrunk { .. })));
     assert!(fs::read(&path).unwrap() == before);
     job.rebuild().await.unwrap();

@@ -9,9 +9,10 @@ use tokio::time::{sleep, timeout};
 use tower_miss_guard::set::Bloom;
 use tower_miss_guard::{Filter, KeySink, Keyspace, NewKeys, PassReason, RebuildError, Source};
 
-use crate::app::{ABSENT, Table, health, loaded, ready, secs, settle, start};
-use crate::support::Logs;
-use crate::support::MayExistNow;
+use crate::app::{ABSENT, WithFilter, assert_finds_all, health, loaded, ready, settle, start};
+use crate::support::table::Table;
+use crate::support::time::secs;
+use crate::support::{Logs, MayExistNow};
 
 /// More than fit in two of the batches that a scan hands to its builder.
 const MANY: u64 = 70_000;
@@ -26,17 +27,17 @@ async fn assert_holds_many(source: impl Into<Source<u64>>) {
 #[tokio::test(start_paused = true)]
 async fn everything_passes_until_the_first_scan_ends() {
     let table = Table::with(1..=100);
-    table.lock().scan_time = secs(30);
+    table.state().scan_time = secs(30);
     let app = table.start(table.announced());
     sleep(secs(29)).await;
-    app.assert_finds_all(1..=100).await;
+    assert_finds_all(&app, 1..=100).await;
     assert!(!app.rejects(ABSENT).await);
-    assert_eq!(app.health().not_ready, Some(PassReason::NotLoaded));
-    assert_eq!(app.health().passed[&PassReason::NotLoaded], 101);
+    assert_eq!(app.filter_health().not_ready, Some(PassReason::NotLoaded));
+    assert_eq!(app.filter_health().passed[&PassReason::NotLoaded], 101);
 
     ready(&app.users).await;
     assert!(app.rejects(ABSENT + 1).await);
-    app.assert_finds_all(1..=100).await;
+    assert_finds_all(&app, 1..=100).await;
     assert_eq!(table.lookups(), 201);
 }
 
@@ -100,14 +101,14 @@ async fn a_fixed_list_is_ready_at_once_and_never_ages_or_rebuilds() {
 #[tokio::test(start_paused = true)]
 async fn a_running_scan_reports_and_logs_its_progress() {
     let (logs, table) = (Logs::capture(), Table::with(1..=1000));
-    table.lock().scan_time = secs(30);
+    table.state().scan_time = secs(30);
     let app = table.start(table.announced());
     sleep(secs(11)).await;
-    assert_eq!(app.health().scan_progress, Some(500));
+    assert_eq!(app.filter_health().scan_progress, Some(500));
     assert_eq!(logs.lines_with("scanning keys keys=500"), 1);
 
     ready(&app.users).await;
-    let health = app.health();
+    let health = app.filter_health();
     assert_eq!((health.scan_progress, health.keys, health.rebuilds), (None, 1000, 1));
     assert_eq!(health.last_rebuild_seconds.map(f64::round), Some(30.0));
 }
@@ -115,7 +116,7 @@ async fn a_running_scan_reports_and_logs_its_progress() {
 #[tokio::test(start_paused = true)]
 async fn dropping_the_keyspace_ends_its_scan_and_fails_those_who_wait() {
     let table = Table::with(1..=100);
-    table.lock().scan_time = secs(30);
+    table.state().scan_time = secs(30);
     let users = start(table.announced().rebuild_every(secs(1)));
     let running = users.rebuild();
     settle().await;
@@ -155,6 +156,7 @@ async fn a_bad_setting_is_refused_by_name() {
         (scanned().snapshot(""), "snapshot"),
         (fixed().snapshot("users.filter"), "snapshot"),
         (fixed().rebuild_every(secs(1)), "filter"),
+        (fixed().min_keys(2), "min_keys"),
         (unscanned(NewKeys::AtRebuild), "snapshot"),
         (unscanned(NewKeys::Announced).snapshot("users.filter"), "feed"),
     ];

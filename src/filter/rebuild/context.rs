@@ -1,13 +1,14 @@
 //! What a rebuild needs from the rest of the keyspace.
 
 use std::convert::Infallible;
+use std::future::pending;
 use std::sync::Arc;
 
 use futures::future::BoxFuture;
 
 use crate::clock::Moment;
 use crate::error::BoxError;
-use crate::filter::state::{FilterState, Loaded, NewKeys};
+use crate::filter::state::{FilterState, Loaded, NewKeys, View};
 
 /// The other instances, as the change feed shows them.
 pub(crate) trait Peers: Send + Sync {
@@ -32,13 +33,20 @@ pub(crate) trait Peers: Send + Sync {
 pub(crate) struct Context {
     pub(crate) filter: Arc<FilterState>,
     pub(crate) peers: Option<Box<dyn Peers>>,
-    /// Called when a new set is the only news of the keys that it adds.
+    /// Clears the negative cache. Under `NewKeys::AtRebuild`, nothing else tells it of new keys.
     pub(crate) forget_absences: Box<dyn Fn() + Send + Sync>,
 }
 
 impl Context {
     pub(super) fn now(&self) -> Moment {
         self.filter.env.clock.now()
+    }
+
+    pub(super) async fn keep_turn(&self) -> Infallible {
+        match &self.peers {
+            Some(peers) => peers.keep_turn().await,
+            None => pending().await,
+        }
     }
 
     pub(super) async fn end_turn(&self) {
@@ -48,10 +56,11 @@ impl Context {
     }
 
     pub(super) fn install(&self, loaded: Loaded) {
-        let outgoing = self.filter.install(loaded);
-        if matches!(self.filter.new_keys, NewKeys::AtRebuild) && outgoing.loaded.is_some() {
+        let outgoing: Arc<View> = self.filter.install(loaded);
+        if self.filter.new_keys == NewKeys::AtRebuild && outgoing.loaded.is_some() {
             (self.forget_absences)();
         }
+        // Freeing a large set is slow.
         tokio::task::spawn_blocking(move || drop(outgoing));
     }
 }
