@@ -4,6 +4,8 @@
 mod support;
 
 mod browser;
-mod page;
+mod figures;
+mod layout;
 mod router;
 mod site;
+mod stale;

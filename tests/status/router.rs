@@ -8,7 +8,7 @@ use tower::ServiceExt;
 use tower_miss_guard::Keyspace;
 use tower_miss_guard::status::StatusPage;
 
-use crate::site::{FLOODER, Site, page_of, unguarded};
+use crate::site::{FLOODER, Users};
 
 const FILES: [(&str, &str); 4] = [
     ("", "text/html; charset=utf-8"),
@@ -34,9 +34,10 @@ async fn assert_serves_every_file(router: &Router, path: &str) {
 
 #[tokio::test]
 async fn the_json_has_the_report_and_advice_of_each_keyspace_in_order() {
-    let (users, orders) = (unguarded(), Keyspace::<(i32, u64)>::builder("orders").start().unwrap());
-    let page = StatusPage::new().with(&users).with(&orders).into_router();
-    Site::new(&users).flood(200).await;
+    let users = Users::unguarded();
+    let orders = Keyspace::<(i32, u64)>::builder("orders").start().unwrap();
+    let page = StatusPage::new().with(&users.keyspace).with(&orders).into_router();
+    users.miss(FLOODER, 200).await;
 
     let reading: Value =
         serde_json::from_str(send(&page, Method::GET, "/?json").await.body()).unwrap();
@@ -52,7 +53,7 @@ async fn the_json_has_the_report_and_advice_of_each_keyspace_in_order() {
 
 #[tokio::test]
 async fn it_works_at_the_root_and_under_any_prefix() {
-    let page = page_of(&unguarded());
+    let page = Users::unguarded().page();
     assert_serves_every_file(&page, "/").await;
     for prefix in ["/status", "/status/", "/a/b.c/status"] {
         assert_serves_every_file(&Router::new().nest(prefix, page.clone()), prefix).await;
@@ -76,7 +77,7 @@ async fn it_merges_into_an_app_with_state_and_leaves_it_every_other_path() {
 
 #[tokio::test]
 async fn it_is_read_only() {
-    let page = page_of(&unguarded());
+    let page = Users::unguarded().page();
     for method in [Method::POST, Method::PUT, Method::PATCH, Method::DELETE] {
         let response = send(&page, method, "/?json").await;
         assert_eq!(response.status(), StatusCode::METHOD_NOT_ALLOWED);
@@ -86,7 +87,7 @@ async fn it_is_read_only() {
 
 #[tokio::test]
 async fn no_answer_may_be_stored_or_sniffed_or_run_inline_code() {
-    let page = page_of(&unguarded());
+    let page = Users::unguarded().page();
     for (query, _) in FILES {
         let response = send(&page, Method::GET, &format!("/{query}")).await;
         assert_eq!(response.headers()["cache-control"], "no-store");
@@ -99,7 +100,7 @@ async fn no_answer_may_be_stored_or_sniffed_or_run_inline_code() {
 
 #[tokio::test]
 async fn an_unknown_query_gets_the_page_and_is_not_echoed() {
-    let page = page_of(&unguarded());
+    let page = Users::unguarded().page();
     let (plain, asked) = (send(&page, Method::GET, "/"), send(&page, Method::GET, "/?from=alert"));
     assert_eq!(plain.await.body(), asked.await.body());
 }

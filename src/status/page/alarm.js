@@ -1,60 +1,69 @@
-// The alarm and the advice, in words.
+// The banner: a headline, what was seen in the recent seconds, and any advice.
 
-const ALARMS = {
-  quiet: {
-    level: "good",
-    name: "Quiet",
-    says: (counts) =>
-      counts.hit_rate + counts.empty_hit_ratio + counts.absorbed_share > 0
-        ? `${percent(counts.hit_rate)} of lookups find their record, and ` +
-          `${percent(counts.empty_hit_ratio)} reach storage and find nothing.`
-        : "No lookup has ended within the window.",
-  },
-  absorbing: {
-    level: "busy",
-    name: "Absorbing misses",
-    says: (counts) =>
-      `${percent(1 - counts.hit_rate)} of lookups are for missing keys, and ` +
-      `${percent(counts.absorbed_share)} of those are kept off storage.`,
-  },
-  limiting: {
-    level: "warn",
-    name: "Limiting",
-    says: (counts) =>
-      `The miss limit has told ${count(counts.refused)} of ${count(counts.calls)} requests to try again later.`,
-  },
-  storage_hit: {
-    level: "bad",
-    name: "Misses are reaching storage",
-    says: (counts) => `${percent(counts.empty_hit_ratio)} of lookups reach storage and find nothing.`,
-  },
+// From the best to the worst.
+const LEVELS = ["idle", "good", "busy", "warn", "bad"];
+
+const MODES = { shadow: "Shadow mode: the guard answers nothing", off: "Off: only counting" };
+
+const ALARM_HEADLINES = {
+  quiet: ["good", "Quiet"],
+  absorbing: ["busy", "Absorbing misses"],
+  limiting: ["warn", "Holding back callers who miss"],
+  storage_hit: ["bad", "Misses are reaching storage"],
+  failing: ["bad", "Requests are failing"],
 };
 
-const MODES = { shadow: "Shadow mode: nothing is rejected or held", off: "Off: only counting" };
+// Faults that raise no alarm. The page must not look well while they last.
+const ADVICE_HEADLINES = {
+  requests_fail: ["warn", "Some requests fail"],
+  passed: ["warn", "Requests go round the guard"],
+  one_key_per_call: ["warn", "Each miss costs a query"],
+};
 
-const NO_REMEDY = ["too_few_misses", "nothing_needed", "misses_are_checks"];
-const TROUBLE = ["requests_fail", "passed"];
-const NOTABLE_FAILURES = 0.01;
+// These say no more than the banner's own figures do.
+const NO_ADVICE = ["too_few_misses", "nothing_needed", "unexplained", "requests_fail"];
 
-// The alarm counts only lookups that end, so it can be quiet while storage or a guard is down.
-function levelOf({ alarm, missing }) {
-  const { level } = ALARMS[alarm];
-  return level !== "bad" && TROUBLE.includes(missing.advice.remedy) ? "warn" : level;
+function headline({ alarm, recent, missing }) {
+  const fault = ADVICE_HEADLINES[missing.advice.remedy];
+  let [level, name] = ALARM_HEADLINES[alarm];
+  if (alarm === "storage_hit" && missing.declined > recent.empty_hits) {
+    name = "A flood of requests is being declined";
+  } else if (fault && (alarm === "quiet" || alarm === "absorbing")) {
+    [level, name] = fault;
+  } else if (alarm === "quiet" && recent.calls === 0) {
+    [level, name] = ["idle", "No requests"];
+  }
+  return { level, name };
 }
 
-function alarm({ advice, report }) {
-  const { name, says } = ALARMS[report.alarm];
-  const { remedy } = report.missing.advice;
-  const failed = (report.window.errors + report.window.cancelled) / report.window.calls;
-  return html("div", { class: `alarm ${levelOf(report)}` },
-    mark(levelOf(report)),
+// The largest shares of the recent requests, as a sentence.
+function whatWasSeen({ recent, recent_seconds, missing }) {
+  const when = `In the ${lastSeconds(recent_seconds)}`;
+  if (recent.calls === 0) return `${when}, no request that this keyspace guards has ended.`;
+  const parts = [
+    [recent.cache_hits + recent.storage_hits, "found their record"],
+    [recent.empty_hits, "missed in storage"],
+    [recent.rejected + recent.negative_hits + recent.coalesced, "were misses that the guard answered"],
+    [missing.declined, "were declined by the handler, as with a 401 or 403"],
+    [recent.refused, "were refused by the miss limit"],
+    [recent.errors, "failed"],
+    [recent.cancelled, "were given up"],
+    [recent.other - missing.declined, "were not lookups"],
+  ];
+  const largest = parts.filter(([number]) => number > 0).sort(([a], [b]) => b - a).slice(0, 4);
+  const shares = largest.map(([number, what]) => `${percent(number / recent.calls)} ${what}`);
+  const requests = recent.calls === 1 ? "1 request" : `${count(recent.calls)} requests`;
+  return `${when}, of ${requests}: ${shares.join("; ")}.`;
+}
+
+function banner({ advice, report }) {
+  const { level, name } = headline(report);
+  const hasAdvice = !NO_ADVICE.includes(report.missing.advice.remedy);
+  // It has a fixed height, so the keyboard must be able to scroll it.
+  return html("div", { class: `alarm ${level}`, tabindex: 0 },
+    mark(level),
     html("div", {},
-      html("p", {},
-        html("strong", { role: "status" }, `${name}.`),
-        ` ${says(report.window)}`,
-        failed >= NOTABLE_FAILURES && remedy !== "requests_fail" &&
-          ` ${percent(failed)} of requests fail or are given up.`),
-      html("p", { class: "advice" },
-        html("b", {}, NO_REMEDY.includes(remedy) ? "Nothing to do. " : "Advice. "),
-        sentence(advice))));
+      html("strong", { role: "status" }, name),
+      html("p", { class: "seen" }, whatWasSeen(report)),
+      html("p", { class: "advice" }, hasAdvice && sentence(advice))));
 }

@@ -20,6 +20,10 @@ function duration(seconds) {
   return `${count(seconds / 3600)} h`;
 }
 
+const lastSeconds = (seconds) => `last ${duration(Math.max(1, Math.round(seconds)))}`;
+
+const timeOfDay = (date) => date.toLocaleTimeString();
+
 function bytes(number) {
   const power = Math.min(3, Math.floor(Math.log2(number || 1) / 10));
   return `${Number((number / 1024 ** power).toFixed(1))} ${["B", "KiB", "MiB", "GiB"][power]}`;

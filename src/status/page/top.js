@@ -1,32 +1,53 @@
-// The callers, routes and keys with the most misses.
+// The callers, routes and keys with the most misses, each as a share of the whole.
 
-function ranking(id, title, unit, rows, whenEmpty) {
-  const row = ([name, number]) =>
-    html("li", {},
-      html("code", {}, name),
-      html("span", {}, count(number)),
-      svg("svg", { "aria-hidden": true },
-        svg("rect", { width: `${(100 * number) / rows[0][1]}%`, height: "100%" })));
+const LISTED = 5;
+// Below this, a name is more likely to be a bystander than a cause.
+const LEAST_SHARE = 0.01;
+const STANDS_OUT = 0.1;
+
+function ranking({ id, title, seconds, whole, unit, rows, note }) {
+  const listed = rows.filter(([, number]) => number / whole >= LEAST_SHARE).slice(0, LISTED);
+  const row = ([name, number]) => {
+    const share = Math.min(1, number / whole);
+    return html("li", {},
+      html("code", { title: name, dir: "ltr" }, name),
+      html("span", { class: "number" }, count(number)),
+      html("span", { class: "share" }, percent(share)),
+      svg("svg", { "aria-hidden": true }, svg("rect", { width: `${100 * share}%`, height: "100%" })));
+  };
   return html("div", { class: `card ranking ${id}` },
-    html("h3", {}, `${title} `, html("small", {}, unit)),
-    rows.length ? html("ol", {}, rows.map(row)) : html("p", { class: "note" }, whenEmpty));
+    html("h3", {}, `${title} `, html("small", {}, lastSeconds(seconds))),
+    html("p", { class: "note" }, whole ? `Of ${count(whole)} ${unit}. ` : "None seen.", whole > 0 && note),
+    html("ol", {}, listed.map(row)));
 }
 
-function rankings({ lookups, distinct, repeat_share, top, callers, routes }) {
+function callersNote({ callers, top_caller_looks_like_proxy, top_caller_stands_out }) {
+  if (top_caller_looks_like_proxy) {
+    return html("b", {}, "The first looks like a proxy: it also sends nearly all requests that find a record.");
+  }
+  if (top_caller_stands_out) return "";
+  return callers.length ? "No caller stands out." : "No caller stands out, or none is known.";
+}
+
+function keysNote({ lookups, distinct }, keys) {
+  const standsOut = keys.length > 0 && keys[0][1] / lookups >= STANDS_OUT;
+  return `About ${count(distinct)} different. ${standsOut ? "" : "No key stands out."}`;
+}
+
+function rankings({ missing, recent, recent_seconds: seconds }) {
   const sources = (list) => list.map(({ name, misses }) => [name, misses]);
+  const unit = missing.declined || recent.refused ? "missed, refused or declined" : "misses";
+  const ofRequests = { seconds, whole: missing.requests, unit };
   // A key that was seen once says nothing: a scan has thousands like it.
-  const keys = top.filter((key) => key.lookups > 1).map(({ key, lookups }) => [key, lookups]);
-  const unless = (reason) => (lookups ? reason : "No recent misses.");
-  return [
-    html("div", { class: "cards" },
-      ranking("callers", "Top callers", "misses and refusals", sources(callers),
-        unless("No caller stands out, or requests carry no address.")),
-      ranking("routes", "Top routes", "misses and refusals", sources(routes),
-        unless("No route stands out, or requests have none.")),
-      ranking("keys", "Top missing keys", "lookups", keys, unless("No key stands out."))),
-    html("p", { class: "note" },
-      lookups > 0 &&
-        `Estimated from the last ${count(lookups)} misses: about ${count(distinct)} distinct keys, ` +
-        `and ${percent(repeat_share)} repeats.`),
-  ];
+  const keys = missing.top.filter(({ lookups }) => lookups > 1).map(({ key, lookups }) => [key, lookups]);
+  return html("div", { class: "cards" },
+    ranking({
+      id: "callers", title: "Top callers", ...ofRequests,
+      rows: sources(missing.callers), note: callersNote(missing),
+    }),
+    ranking({ id: "routes", title: "Top routes", ...ofRequests, rows: sources(missing.routes) }),
+    ranking({
+      id: "keys", title: "Top missing keys", seconds, whole: missing.lookups, unit: "misses",
+      rows: keys, note: keysNote(missing, keys),
+    }));
 }
