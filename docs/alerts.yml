@@ -2,23 +2,33 @@
 groups:
   - name: tower-miss-guard
     rules:
+      # The alarm follows a flood within seconds. The range bridges the pauses of one that comes in waves.
       - alert: MissingKeysHitStorage
-        expr: miss_guard_alarm{state="storage_hit"} == 1
-        for: 2m
+        expr: max_over_time(miss_guard_alarm{state="storage_hit"}[1m]) == 1
+        for: 3m
         labels:
           severity: warning
         annotations:
           summary: "{{ $labels.keyspace }}: lookups of missing keys are reaching storage"
 
       - alert: MissingKeyFloodAbsorbed
-        expr: miss_guard_alarm{state="absorbing"} == 1
+        expr: max_over_time(miss_guard_alarm{state="absorbing"}[1m]) == 1
         for: 15m
         labels:
           severity: info
         annotations:
           summary: "{{ $labels.keyspace }}: the guards are absorbing a flood of missing keys"
 
-      # A flooder's requests are refused first, but storage has no room left.
+      # This state takes the place of `storage_hit`, as when a flood has brought storage down.
+      - alert: GuardedRequestsFailing
+        expr: miss_guard_alarm{state="failing"} == 1
+        for: 2m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.keyspace }}: most requests fail or are given up"
+
+      # Only callers who mostly miss are refused.
       - alert: MissLimitRefusing
         expr: increase(miss_guard_limit_refused_total[2m]) > 0
         for: 5m
@@ -27,7 +37,7 @@ groups:
         annotations:
           summary: "{{ $labels.keyspace }}: the miss limit is refusing requests"
 
-      # It also fires for a job that fills storage and is only slowed, never refused.
+      # It also fires for a flood that is only slowed, and never refused.
       - alert: MissLimitWaitsLong
         expr: |
           rate(miss_guard_wait_seconds_sum{on="limit"}[2m])
@@ -36,9 +46,10 @@ groups:
         labels:
           severity: info
         annotations:
-          summary: "{{ $labels.keyspace }}: requests that may miss wait long for a place"
+          summary: "{{ $labels.keyspace }}: callers who mostly miss wait long for a place"
 
-      # Only some rejections are checked, so one that is caught stands for many.
+      # Only some rejections are checked, so one that is caught stands for many. With a confirm query
+      # the count rises from the second key in 10 minutes, since one may be a deleted row in a cache.
       # `increase` misses a count that is already there at the first scrape. The second part finds
       # it in a new series or after failed scrapes. The third finds it after a restart, which shows
       # as a fall in the count of calls.
@@ -57,7 +68,7 @@ groups:
         labels:
           severity: critical
         annotations:
-          summary: "{{ $labels.keyspace }}: the filter or the confirm query left out a key that exists"
+          summary: "{{ $labels.keyspace }}: the handler found records that the guard would have called missing"
 
       # Set `for` above the time that a scan takes.
       - alert: FilterNotReady
@@ -83,7 +94,7 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: "{{ $labels.keyspace }}: the confirm query fails or is not trusted, so only the miss limit protects storage"
+          summary: "{{ $labels.keyspace }}: the confirm query fails or is paused, so only the miss limit protects storage"
 
       # A flood alone makes requests wait 10 to 20 ms. Raise the limit if you lower `confirms_per_second`.
       - alert: ConfirmWaitsLong

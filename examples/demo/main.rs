@@ -17,7 +17,6 @@ mod traffic;
 
 use std::net::SocketAddr;
 use std::process::ExitCode;
-use std::time::Duration;
 
 use clap::Parser;
 use tower_miss_guard::BoxError;
@@ -31,9 +30,6 @@ use self::storage::Queries;
 use self::traffic::{
     Answers, Client, EXISTING, NEVER_REPEATED, REPEATED, Traffic, UNANNOUNCED, USERS,
 };
-
-/// Longer than a run, so that the advice rests on all of it.
-const WINDOW: Duration = Duration::from_secs(60);
 
 /// Sends the same traffic to a small user service, with and without each guard.
 ///
@@ -119,7 +115,7 @@ async fn compare(json: bool) -> Result<(), BoxError> {
 
 async fn run(setup: Setup, traffic: &Traffic) -> Result<Run, BoxError> {
     eprint!("{:<15}", setup.name());
-    let users = Users::start(USERS, setup, WINDOW).await?;
+    let users = Users::start(USERS, setup).await?;
     let client = Client::new(users.address);
     let mut answers = client.send(traffic, || eprint!(".")).await?;
     let (queries, report) = (users.storage.queries(), users.keyspace.report());

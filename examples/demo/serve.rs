@@ -14,8 +14,6 @@ use crate::service::Users;
 use crate::setup::{Guarded, Setup};
 use crate::traffic::USERS;
 
-/// Shorter than the calm, so that the alarm clears between floods.
-const WINDOW: Duration = Duration::from_secs(15);
 const FIRST_CALM: Duration = Duration::from_secs(5);
 const FLOOD_SECONDS: u32 = 20;
 const CYCLE: Duration = Duration::from_secs(45);
@@ -24,8 +22,8 @@ const MINUTES: u32 = 30;
 pub async fn serve(address: SocketAddr) -> Result<(), BoxError> {
     let listener = TcpListener::bind(address).await;
     let listener = listener.map_err(|error| format!("cannot listen on {address}: {error}"))?;
-    let users = Users::start(USERS, Setup::Confirmed, WINDOW).await?;
-    let urls = Keyspace::urls().window(WINDOW).start()?;
+    let users = Users::start(USERS, Setup::Confirmed).await?;
+    let urls = Keyspace::urls().start()?;
     let page = StatusPage::new().with(&users.keyspace).with(&urls).into_router();
 
     let address = listener.local_addr()?;

@@ -3,7 +3,6 @@
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::Duration;
 
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
@@ -38,9 +37,9 @@ pub struct Users {
 
 impl Users {
     /// Serves the ids `1..=count`, once any filter has loaded.
-    pub async fn start(count: u64, setup: Setup, window: Duration) -> Result<Self, BoxError> {
+    pub async fn start(count: u64, setup: Setup) -> Result<Self, BoxError> {
         let storage = Storage::with_users(count).await?;
-        let keyspace = setup.keyspace(&storage, window)?;
+        let keyspace = setup.keyspace(&storage)?;
         keyspace.ready().await;
 
         let cache = Cache::new(CACHED_USERS);

@@ -46,14 +46,10 @@ impl Setup {
         matches!(self, Self::Unprotected | Self::Confirmed)
     }
 
-    pub fn keyspace(
-        self,
-        storage: &Storage,
-        window: Duration,
-    ) -> Result<Keyspace<u64>, ConfigError> {
+    pub fn keyspace(self, storage: &Storage) -> Result<Keyspace<u64>, ConfigError> {
         let (scanned, queried) = (storage.clone(), storage.clone());
         let scan = move |sink| scanned.clone().scan_ids(sink);
-        let users = Keyspace::builder("users").negative_ttl(NEGATIVE_TTL).window(window);
+        let users = Keyspace::builder("users").negative_ttl(NEGATIVE_TTL);
         match self {
             Self::Unprotected | Self::NegativeCache => users.start(),
             Self::Filter | Self::Both => {
@@ -69,7 +65,7 @@ impl Setup {
     }
 
     /// Wraps the whole router, which needs no crate feature. With the `axum` feature, use
-    /// `path_param` and `route_layer` as the `axum_users` example does.
+    /// `Keyspace::path` as the `axum_users` example does.
     pub fn guard(self, users: &Keyspace<u64>, router: Router) -> Guarded {
         let by_id =
             by_request(|request| request.uri().path().strip_prefix("/users/")?.parse().ok())

@@ -12,17 +12,13 @@ use http_body_util::combinators::UnsyncBoxBody;
 use tower::util::BoxCloneService;
 use tower::{Layer, Service, ServiceExt};
 use tower_miss_guard::http::{UrlPath, by_url};
-use tower_miss_guard::report::MissingKeys;
 use tower_miss_guard::{
-    AnnounceError, BloomGuardLayer, ConfigError, Filter, HitRateLayer, Keyspace,
+    Alarm, AnnounceError, BloomGuardLayer, ConfigError, Filter, HitRateLayer, Keyspace,
     NegativeCacheLayer, NewKeys, Outcome, Source,
 };
 
 use crate::entry::Entry;
 use crate::handler::Handler;
-
-/// A report covers recent misses only, so one is taken after this many and the fullest is kept.
-const MISSES_PER_REPORT: u64 = 250;
 
 pub struct Setup {
     pub name: &'static str,
@@ -77,7 +73,6 @@ pub struct Setups {
     pub filter: Setup,
     pub both: Setup,
     handler: Handler,
-    busiest: MissingKeys,
 }
 
 impl Setups {
@@ -99,14 +94,15 @@ impl Setups {
             Ok::<_, ConfigError>(Setup::new(name, urls, stack))
         };
 
-        let counted = urls().start()?;
+        // A report goes back to the last change of the alarm, and this one must cover the whole log.
+        let silent: Alarm = Alarm::default().min_lookups(u64::MAX);
+        let counted = urls().window(Duration::MAX).alarm(silent).start()?;
         let counting = HitRateLayer::new(&counted, lookup()).layer(handler.clone());
         let filtered = urls().filter(paths()).start()?;
         let filtering = BloomGuardLayer::new(&filtered, lookup()).layer(handler.clone());
         let protected = urls().filter(paths()).start()?;
         let protecting = protected.protect(lookup()).layer(handler.clone());
         Ok(Self {
-            busiest: counted.report().missing,
             unprotected: Setup::new("unprotected", counted, counting),
             unannounced: remembering("negative cache, no `created`")?,
             negative_cache: remembering("negative cache")?,
@@ -126,20 +122,13 @@ impl Setups {
 
     pub async fn send(&mut self, entry: &Entry) {
         self.handler.answer_as(entry);
-        let empty_before = self.unprotected.empty;
         let Self { unprotected, unannounced, negative_cache, filter, both, .. } = self;
-        for setup in [unprotected, unannounced, negative_cache, filter, both] {
+        // It counts only misses. Logged errors could change its alarm, and so restart its report.
+        if entry.was_missing() {
+            unprotected.send(entry).await;
+        }
+        for setup in [unannounced, negative_cache, filter, both] {
             setup.send(entry).await;
         }
-        let empty = self.unprotected.empty;
-        if empty > empty_before && empty.is_multiple_of(MISSES_PER_REPORT) {
-            self.busiest = self.busiest_misses();
-        }
-    }
-
-    /// What `HitRateLayer` alone saw, at the time when its report covered the most misses.
-    pub fn busiest_misses(&self) -> MissingKeys {
-        let now = self.unprotected.keyspace.report().missing;
-        if now.lookups >= self.busiest.lookups { now } else { self.busiest.clone() }
     }
 }

@@ -50,11 +50,10 @@ impl Summary {
             writeln!(out, "{name:<30}{empty:>13}{:>8.1}%{wrong:>12}", saved * 100.0)?;
         }
 
-        let missing = self.setups.busiest_misses();
-        let stretch = if missing.lookups < unprotected.empty { "the busiest" } else { "all" };
+        let missing = unprotected.keyspace.report().missing;
         writeln!(
             out,
-            "\nAdvice from HitRateLayer alone, on {stretch} {} empty lookups:",
+            "\nAdvice from HitRateLayer alone, on all {} empty lookups:",
             missing.lookups
         )?;
         writeln!(out, "  {}", missing.advice.to_string().replace("; ", ";\n  "))?;

@@ -143,7 +143,7 @@ impl Export {
 
     fn limit(&mut self, limit: &LimitHealth) {
         self.gauges(&[
-            ("miss_guard_limit_armed", "1 if it may hold requests.", limit.armed.into()),
+            ("miss_guard_limit_armed", "1 if misses keep storage busy.", limit.armed.into()),
             ("miss_guard_limit_places", "Requests that may run at once.", limit.places as f64),
             ("miss_guard_limit_places_taken", "Those that do.", limit.places_taken as f64),
             ("miss_guard_limit_waiting", "Requests waiting for a place.", limit.waiting as f64),
@@ -162,6 +162,11 @@ impl Export {
         self.events(&[
             ("miss_guard_negative_stored_total", "Absent answers stored.", Event::Stored),
             ("miss_guard_negative_flushes_total", "Writes that cleared it.", Event::FlushedByWrite),
+            (
+                "miss_guard_negative_shadowed_total",
+                "Replays but for shadow mode.",
+                Event::ReplayShadowed,
+            ),
         ]);
         let passed: (&str, &str) = ("miss_guard_negative_passed_total", PASSED);
         self.counters(passed, "reason", PassReason::ALL, Counter::CachePassed);

@@ -91,10 +91,8 @@ impl Report {
     }
 }
 
-/// Whether the miss limit is holding a flood back now. Requests may also wait briefly while it is not
-/// armed, but that is no news.
+/// Whether any request is waiting in the miss limit now.
 pub(super) fn has_limit_queue(state: &KeyspaceState) -> bool {
     let no_counts: Totals = Totals::default();
-    let limit: LimitHealth = LimitHealth::of(&state.limit, &no_counts, &no_counts);
-    limit.armed && limit.waiting > 0
+    LimitHealth::of(&state.limit, &no_counts, &no_counts).waiting > 0
 }

@@ -128,8 +128,8 @@ impl fmt::Display for Advice {
             ),
             Self::CallerLooksLikeProxy => f.write_str(
                 "one address sends nearly all requests, both hits and misses, so it looks like a \
-                 proxy; if it is one, tell the lookup where to find the client's address, so that \
-                 the miss limit can tell callers apart",
+                 proxy; if it is one, call `behind_proxies` or `caller_from_header`, so that the \
+                 miss limit can tell callers apart",
             ),
             Self::RequestsFail { share } => write!(
                 f,

@@ -215,9 +215,10 @@ impl Evidence<'_> {
         if let Some(headers) = self.split_by {
             return Some(Advice::EntriesSplit { headers });
         }
-        // Each flush lets each key reach storage once more.
+        // Each flush lets each key reach storage once more, and no entry lives less than a second.
         let let_through: u64 = flushes.saturating_mul(self.tally.distinct_keys());
-        self.accounts_for_misses(let_through).then_some(Advice::Flushed)
+        let ends_every_entry: bool = flushes as f64 > self.span.seconds.max(1.0);
+        (ends_every_entry || self.accounts_for_misses(let_through)).then_some(Advice::Flushed)
     }
 
     /// The most frequent of these reasons, if it can account for the misses at storage.

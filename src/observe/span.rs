@@ -40,9 +40,10 @@ impl Span {
 
     /// Whether requests queue for a confirm query that takes them one at a time. A lone client that
     /// waits for each answer also makes one call for each key, but only ever occupies one connection.
+    /// By Little's law, more than one request waits on average if the waits add up to more than the span.
     pub(super) fn queues_for_single_keys(&self) -> bool {
         let waited: f64 =
             self.totals.get(Counter::WaitMicroseconds(WaitKind::Confirm)) as f64 / 1e6;
-        self.counts().single_key_calls(&self.totals) > 0 && waited >= 2.0 * self.seconds
+        self.counts().single_key_calls(&self.totals) > 0 && waited > self.seconds
     }
 }

@@ -1,15 +1,17 @@
-//! A plain service whose answer depends on the range that an id is in.
+//! A table whose answer depends on the range that an id is in, behind each stack of layers.
 
 use std::ops::Range;
-use std::time::Duration;
 
-use tower::util::BoxCloneService;
-use tower::{Layer, ServiceBuilder, ServiceExt, service_fn};
+use tower::{Layer, ServiceBuilder};
 use tower_miss_guard::report::Report;
 use tower_miss_guard::{
-    BloomGuardLayer, Filter, HitRateLayer, Keyspace, KeyspaceBuilder, NegativeCacheLayer, NewKeys,
-    Source, note_cache_hit, plain,
+    BloomGuardLayer, Filter, HitRateLayer, Keyspace, KeyspaceBuilder, NegativeCacheLayer, plain,
 };
+
+pub use crate::support::app::users;
+use crate::support::app::{Find, filter_of};
+use crate::support::table::Table;
+use crate::support::time::secs;
 
 /// The application's cache holds the ids below this.
 pub const CACHED: u64 = 100;
@@ -20,80 +22,61 @@ pub const BROKEN: u64 = STORED - 1;
 /// No id from here on exists.
 pub const MISSING: u64 = 1_000_000;
 
-async fn find(id: u64) -> Result<Option<u64>, &'static str> {
-    if id < CACHED {
-        note_cache_hit();
-    }
-    if id == BROKEN { Err("storage failed") } else { Ok((id < STORED).then_some(id)) }
-}
-
-pub fn users() -> KeyspaceBuilder<u64> {
-    Keyspace::builder("users")
+pub fn table() -> Table {
+    let table: Table = Table::with(0..STORED);
+    table.state().is_cached = |&id| id < CACHED;
+    table.state().is_broken = |&id| id == BROKEN;
+    table
 }
 
 /// It lets no missing id through, so counts are exact.
 pub fn exact_filter() -> Filter<u64> {
-    Filter::bloom(Source::keys(0..STORED), NewKeys::Announced)
-        .false_positive_rate(1e-9)
-        .check_one_in(0)
+    filter_of(0..STORED)
 }
 
 pub async fn seconds(seconds: u64) {
-    tokio::time::sleep(Duration::from_secs(seconds)).await;
+    tokio::time::sleep(secs(seconds)).await;
 }
 
 pub struct Users {
     pub keyspace: Keyspace<u64>,
-    service: BoxCloneService<u64, Option<u64>, &'static str>,
+    find: Find,
     unused: Range<u64>,
 }
 
 impl Users {
     /// Behind `HitRateLayer` alone.
     pub fn counted(settings: KeyspaceBuilder<u64>) -> Self {
-        let keyspace = settings.start().unwrap();
-        let service = HitRateLayer::new(&keyspace, plain::option()).layer(service_fn(find));
-        Self::new(keyspace, BoxCloneService::new(service))
-    }
-
-    /// Behind `HitRateLayer` and `NegativeCacheLayer`.
-    pub fn cached(settings: KeyspaceBuilder<u64>) -> Self {
-        let keyspace = settings.start().unwrap();
-        let service = ServiceBuilder::new()
-            .layer(HitRateLayer::new(&keyspace, plain::option()))
-            .layer(NegativeCacheLayer::new(&keyspace, plain::option()))
-            .service_fn(find);
-        Self::new(keyspace, BoxCloneService::new(service))
+        Self::new(settings, |users| {
+            Find::new(HitRateLayer::new(users, plain::option()).layer(table()))
+        })
     }
 
     /// Behind `protect`.
     pub fn protected(settings: KeyspaceBuilder<u64>) -> Self {
-        let keyspace = settings.start().unwrap();
-        let service = keyspace.protect(plain::option()).layer(service_fn(find));
-        Self::new(keyspace, BoxCloneService::new(service))
+        Self::new(settings, |users| table().behind(users))
     }
 
-    /// Behind all three layers, mounted one by one.
+    /// Behind three layers, mounted one by one.
     pub fn stacked(settings: KeyspaceBuilder<u64>) -> Self {
-        let (keyspace, lookup) = (settings.start().unwrap(), plain::option());
-        let service = ServiceBuilder::new()
-            .layer(HitRateLayer::new(&keyspace, lookup.clone()))
-            .layer(BloomGuardLayer::new(&keyspace, lookup.clone()))
-            .layer(NegativeCacheLayer::new(&keyspace, lookup))
-            .service_fn(find);
-        Self::new(keyspace, BoxCloneService::new(service))
+        Self::new(settings, |users| {
+            let service = ServiceBuilder::new()
+                .layer(HitRateLayer::new(users, plain::option()))
+                .layer(BloomGuardLayer::new(users, plain::option()))
+                .layer(NegativeCacheLayer::new(users, plain::option()))
+                .service(table());
+            Find::new(service)
+        })
     }
 
-    fn new(
-        keyspace: Keyspace<u64>,
-        service: BoxCloneService<u64, Option<u64>, &'static str>,
-    ) -> Self {
-        Self { keyspace, service, unused: 2 * MISSING..u64::MAX }
+    fn new(settings: KeyspaceBuilder<u64>, stack: impl FnOnce(&Keyspace<u64>) -> Find) -> Self {
+        let keyspace: Keyspace<u64> = settings.start().unwrap();
+        Self { find: stack(&keyspace), keyspace, unused: 2 * MISSING..u64::MAX }
     }
 
     pub async fn ask(&mut self, ids: impl IntoIterator<Item = u64>) {
         for id in ids {
-            let _counted = (&mut self.service).oneshot(id).await;
+            let _counted = self.find.answer(id).await;
         }
     }
 

@@ -5,11 +5,12 @@ mod support;
 
 mod advice;
 mod alarm;
-mod diagnosis;
 mod fixture;
 mod metrics;
 mod missing_keys;
 mod rates;
+mod remedies;
+mod repeats;
 mod report;
 mod site;
 mod sources;

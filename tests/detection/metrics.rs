@@ -10,9 +10,11 @@ use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle, Prometheu
 use tower::ServiceExt;
 use tower_miss_guard::Keyspace;
 use tower_miss_guard::http::by_url;
+use tower_miss_guard::report::Advice;
 
 use crate::fixture::{CACHED, MISSING, STORED, Users, exact_filter, seconds};
 use crate::site::{FLOODER, flood, refusals, site};
+use crate::support::table::Table;
 
 /// Tests share it, so each names its own keyspace.
 static EXPORTER: LazyLock<PrometheusHandle> = LazyLock::new(|| {
@@ -150,7 +152,7 @@ async fn those_of_the_limit_follow_a_flood_and_name_no_caller_or_route() {
     let (during, limit) = (exported(), users.report().limit);
     assert!(limit.waiting > 400, "{limit:?}");
     for (name, expected) in [
-        ("armed", 1),
+        ("armed", limit.armed.into()),
         ("waiting", limit.waiting),
         ("places", limit.places),
         ("places_taken", limit.places_taken),
@@ -244,4 +246,55 @@ async fn a_scrape_is_exact_while_another_export_is_under_way() {
         scraped
     });
     assert_eq!(scraped[r#"miss_guard_calls_total{outcome="empty_hit"}"#], 5.0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn keyspaces_with_one_name_add_up_their_counters_and_keep_their_gauges_apart() {
+    const FIRST: &str = r#"miss_guard_alarm{state="storage_hit"}"#;
+    const SECOND: &str = r#"miss_guard_alarm{copy="2",state="storage_hit"}"#;
+    let exporter = &*EXPORTER;
+    let mut calm = Users::counted(Keyspace::builder("twins"));
+    calm.ask([MISSING]).await;
+    calm.keyspace.export_metrics();
+
+    let mut sizes: Vec<usize> = Vec::new();
+    for round in 1..=3 {
+        let mut flooded = Users::counted(Keyspace::builder("twins"));
+        flooded.ask_new_missing(100).await;
+        seconds(2).await;
+        let during = series(exporter, "twins");
+        assert_eq!([during[FIRST], during[SECOND]], [0.0, 1.0]);
+        let empty_hits: f64 = during[r#"miss_guard_calls_total{outcome="empty_hit"}"#];
+        assert_eq!(empty_hits, f64::from(100 * round + 1));
+        sizes.push(during.len());
+
+        drop(flooded);
+        seconds(1).await;
+        let after = series(exporter, "twins");
+        assert!(after[FIRST] == 0.0 && after[SECOND].is_nan(), "{after:?}");
+    }
+    assert_eq!(sizes, [sizes[0]; 3]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_deleted_row_from_a_cache_is_a_disagreement_and_no_wrong_rejection() {
+    const DELETED: u64 = STORED - 2;
+    let exporter = &*EXPORTER;
+    // The handler still finds the row that the query and the filter no longer have.
+    let table = Table::with(0..DELETED);
+    let rows = table.clone();
+    let existing = move |ids: Vec<u64>| rows.clone().existing(ids);
+    let mut users = Users::protected(
+        Keyspace::builder("stale").confirm(existing).filter(table.checked_filter()),
+    );
+    for id in [CACHED, DELETED, DELETED, CACHED] {
+        users.ask([id]).await;
+        seconds(1).await;
+    }
+    seconds(3).await;
+    let series = series(exporter, "stale");
+    assert!(series["miss_guard_confirm_disagreements_total"] >= 1.0);
+    assert_eq!(series["miss_guard_filter_wrong_rejections_total"], 0.0);
+    assert_eq!(series["miss_guard_confirm_available"], 1.0);
+    assert_eq!(users.report().missing.advice, Advice::TooFewMisses);
 }

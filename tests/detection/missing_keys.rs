@@ -1,11 +1,17 @@
 use std::convert::Infallible;
 
+use axum::Router;
+use axum::routing::get;
 use futures::FutureExt;
+use http::StatusCode;
+use http::header::AUTHORIZATION;
 use tower::{Layer, ServiceExt, service_fn};
 use tower_miss_guard::report::MissingKeys;
 use tower_miss_guard::{HitRateLayer, Keyspace, plain};
 
 use crate::fixture::{MISSING, Users, exact_filter, seconds, users};
+use crate::support::Logs;
+use crate::support::site::Site;
 
 fn top(missing: &MissingKeys) -> Vec<(&str, u64)> {
     missing.top.iter().map(|row| (&*row.key, row.lookups)).collect()
@@ -78,12 +84,41 @@ async fn the_distinct_count_is_close_at_every_scale() {
 async fn a_flood_that_has_ended_is_forgotten() {
     let mut users = Users::counted(users());
     users.repeat(MISSING, 5000).await;
-    seconds(300).await;
+    seconds(2).await;
     assert_eq!(users.report().missing.lookups, 5000);
 
-    seconds(400).await;
+    seconds(3).await;
     let missing = users.report().missing;
     assert_eq!((missing.lookups, missing.distinct, top(&missing)), (0, 0, vec![]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn misses_that_are_no_flood_are_listed_for_about_the_length_of_the_window() {
+    let mut users = Users::counted(users());
+    users.repeat(MISSING, 5).await;
+    seconds(55).await;
+    let report = users.report();
+    assert_eq!((top(&report.missing), report.recent_seconds), (vec![("1000000", 5)], 55.0));
+
+    seconds(10).await;
+    assert_eq!(top(&users.report().missing), []);
+}
+
+#[tokio::test(start_paused = true)]
+async fn secret_keys_are_counted_and_never_listed() {
+    let logs = Logs::capture_debug();
+    let tokens = Keyspace::<String>::builder("tokens").log_keys().start().unwrap();
+    let guard =
+        tokens.header_with(AUTHORIZATION, str::to_owned).missing_is(StatusCode::UNAUTHORIZED);
+    let site = Site(Router::new().route("/", get(StatusCode::UNAUTHORIZED)).layer(guard.layer()));
+    for nth in 0..100 {
+        site.ask_with("GET /", &[("authorization", &format!("hunter{}", nth % 2))]).await;
+    }
+    seconds(2).await;
+    let report = tokens.report();
+    assert_eq!((report.missing.lookups, top(&report.missing)), (100, vec![]));
+    assert!(report.missing.distinct > 0);
+    assert!(!format!("{report:?}{}", logs.text()).contains("hunter"));
 }
 
 #[tokio::test(start_paused = true)]

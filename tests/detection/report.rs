@@ -11,34 +11,38 @@ use crate::support::Logs;
 #[tokio::test(start_paused = true)]
 async fn it_serialises_with_stable_names() {
     let mut users = Users::protected(users().filter(exact_filter()).mode(Mode::Off));
-    users.repeat(MISSING, 1).await;
-    users.keyspace.set_mode(Mode::Shadow);
-    users.repeat(MISSING, 99).await;
+    users.repeat(MISSING, 2).await;
+    users.keyspace.set_mode(Mode::Enforce);
+    users.repeat(MISSING, 98).await;
     seconds(2).await;
 
     let report = serde_json::to_value(users.report()).unwrap();
     let counts = json!({
-        "calls": 100, "rejected": 0, "negative_hits": 98, "coalesced": 0, "cache_hits": 0,
+        "calls": 100, "rejected": 98, "negative_hits": 0, "coalesced": 0, "cache_hits": 0,
         "storage_hits": 0, "empty_hits": 2, "refused": 0, "errors": 0, "cancelled": 0, "other": 0,
         "hit_rate": 0.0, "cache_hit_rate": 0.0, "empty_hit_ratio": 0.02, "absorbed_share": 0.98,
     });
     let missing = json!({
         "lookups": 100, "distinct": 1, "repeat_share": 0.99,
         "top": [{ "key": "1000000", "lookups": 100 }], "callers": [], "routes": [],
+        "requests": 100, "declined": 0,
+        "top_caller_stands_out": false, "top_caller_looks_like_proxy": false,
         "advice": { "remedy": "nothing_needed" },
     });
     for (place, expected) in [
         ("/keyspace", json!("users")),
         ("/total", counts.clone()),
-        ("/window", counts),
+        ("/window", counts.clone()),
+        ("/recent", counts),
+        ("/recent_seconds", json!(2.0)),
         ("/alarm", json!("absorbing")),
         ("/missing", missing),
-        ("/negative_cache/stored", json!(1)),
-        ("/mode", json!("shadow")),
+        ("/negative_cache/stored", json!(0)),
+        ("/mode", json!("enforce")),
         ("/limit/refused", json!(0)),
-        ("/filter/mode", json!("shadow")),
-        ("/filter/rejecting", json!(false)),
-        ("/filter/passed", json!({ "off": 1 })),
+        ("/filter/mode", json!("enforce")),
+        ("/filter/rejecting", json!(true)),
+        ("/filter/passed", json!({ "off": 2 })),
         ("/feed", json!(null)),
     ] {
         assert_eq!(report.pointer(place), Some(&expected), "{place}");

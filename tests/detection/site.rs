@@ -38,8 +38,8 @@ pub fn flood(app: &Router, requests: u64) -> Vec<JoinHandle<u16>> {
     (MISSING..MISSING + requests).map(send).collect()
 }
 
-/// How many of the requests got a 503.
+/// How many of the requests were refused.
 pub async fn refusals(flood: Vec<JoinHandle<u16>>) -> u64 {
     let statuses = futures::future::try_join_all(flood).await.unwrap();
-    statuses.into_iter().filter(|&status| status == 503).count() as u64
+    statuses.into_iter().filter(|&status| status == 429).count() as u64
 }

@@ -84,7 +84,7 @@ async fn a_refusal_says_why_and_shows_its_wait_for_the_limit() {
     let users = users().misses_per_second(10).start().unwrap();
     let (app, logs) = (site(&users, Duration::from_millis(10)), Logs::capture_debug());
     let _flood = flood(&app, 500);
-    assert_eq!(tokio::spawn(traced(&app, 2 * MISSING)).await.unwrap(), 503);
+    assert_eq!(tokio::spawn(traced(&app, 2 * MISSING)).await.unwrap(), 429);
     assert_answered_because(&logs, "refused", "the miss limit had no place");
     assert_waited(&logs, "limit", "5");
 }

@@ -15,7 +15,11 @@ tests:
         values: 1+0x80
       - series: miss_guard_calls_total{keyspace="again_after_restart", outcome="rejected"}
         values: 0+100x39 5+100x40
-      # These have none.
+      # These have none. The first has read one deleted row from a cache.
+      - series: miss_guard_confirm_disagreements_total{keyspace="one_disagreement"}
+        values: 0+0x39 1+0x40
+      - series: miss_guard_filter_wrong_rejections_total{keyspace="one_disagreement"}
+        values: 0+0x80
       - series: miss_guard_filter_wrong_rejections_total{keyspace="clean_restart"}
         values: 1+0x39 0+0x40
       - series: miss_guard_calls_total{keyspace="clean_restart", outcome="rejected"}

@@ -12,6 +12,10 @@ tests:
         values: 1+0x10 0+0x50
       - series: miss_guard_alarm{keyspace="lasting", state="absorbing"}
         values: 1+0x60
+      - series: miss_guard_alarm{keyspace="brief", state="failing"}
+        values: 0 1 1 0+0x60
+      - series: miss_guard_alarm{keyspace="lasting", state="failing"}
+        values: 1+0x60
       - series: miss_guard_limit_refused_total{keyspace="brief"}
         values: 0 500 1000+0x60
       - series: miss_guard_limit_refused_total{keyspace="lasting"}
@@ -53,4 +57,4 @@ tests:
         eval_time: 55m
         exp_samples:
           - labels: '{keyspace="lasting"}'
-            value: 9
+            value: 10

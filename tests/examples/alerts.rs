@@ -113,8 +113,19 @@ async fn every_rule_fires_for_the_service_in_that_trouble_and_for_no_healthy_one
 
     healthy.expect(200, 1..=500).await;
     healthy.expect(404, MISSING..MISSING + 20).await;
-    flooded.expect(404, MISSING..MISSING + 2000).await;
-    cut_off.expect(404, MISSING..MISSING + 500).await;
+    // The alarm ends a few seconds after a flood, so each goes on until it has been seen.
+    let floods = [
+        (&flooded, "flooded MissingKeyFloodAbsorbed"),
+        (&cut_off, "cut_off MissingKeysHitStorage"),
+    ];
+    for (users, alert) in floods {
+        let mut ids = 3 * MISSING..;
+        until(alert, async || {
+            users.expect(404, ids.by_ref().take(500)).await;
+            prometheus.has_fired().await.contains(alert)
+        })
+        .await;
+    }
     files[3].execute("ALTER TABLE users RENAME TO people").await;
     // The handler answers a few misses each second, and only the rest go to the confirm query.
     until("the confirm query has failed", async || {
@@ -122,9 +133,13 @@ async fn every_rule_fires_for_the_service_in_that_trouble_and_for_no_healthy_one
         unscannable.count("confirm_queries").await > 0
     })
     .await;
+    until("the alarm says that requests fail", async || {
+        unscannable.expect(500, 1..=20).await;
+        prometheus.has_fired().await.contains("unscannable GuardedRequestsFailing")
+    })
+    .await;
     flood_slow_storage(&slow, &files[5], 32, prometheus.until_fired("slow ConfirmWaitsLong")).await;
-    // Its filter is not in use, so it has only the miss limit, which these misses arm.
-    overrun.expect(404, MISSING..MISSING + 20).await;
+    // Its filter is not in use, so it has only the miss limit.
     let refusing = prometheus.until_fired("overrun MissLimitRefusing");
     flood_slow_storage(&overrun, &files[6], 400, refusing).await;
     files[2].execute("INSERT INTO users VALUES (777777, 'never announced')").await;
@@ -139,6 +154,7 @@ async fn every_rule_fires_for_the_service_in_that_trouble_and_for_no_healthy_one
         "bypassed FilterHidRecords",
         "unscannable FilterRebuildsFailing",
         "unscannable ConfirmQueryUnavailable",
+        "unscannable GuardedRequestsFailing",
         "slow ConfirmWaitsLong",
         "cut_off MissingKeysHitStorage",
         "cut_off FilterNotReady",

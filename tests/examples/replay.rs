@@ -148,11 +148,11 @@ fn entries_expire_on_the_clock_of_the_log() {
 
 #[test]
 #[ignore = "needs cargo to build the example; run scripts/test"]
-fn the_advice_is_from_the_busiest_stretch_even_if_the_log_ends_quietly() {
+fn the_advice_covers_the_whole_log_even_if_it_ends_with_hours_of_errors() {
     let flood = (0..1500).map(|nth| (nth / 10, "GET /gone", 404));
-    let quiet = (1..4).map(|hour| (hour * 3600, "GET /crash", 500));
+    let quiet = (1..20).map(|hour| (hour * 3600, "GET /crash", 500));
     let (table, _) = printed(replay(log(flood.chain(quiet)), &[]));
-    assert!(table.contains("missing keys repeat"), "{table}");
+    assert!(table.contains("on all 1500 empty lookups:\n  missing keys repeat"), "{table}");
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! When missing keys reach storage, the alarm and the advice name the leading cause and its remedy.
+//! The advice names the headers and types that keep the negative cache from working, and its remedy works.
 
 use std::convert::Infallible;
 use std::time::Duration;
@@ -8,10 +8,10 @@ use tower::{Layer, ServiceExt, service_fn};
 use tower_miss_guard::http::{HttpLookup, UrlPath, by_url};
 use tower_miss_guard::report::Advice;
 use tower_miss_guard::{
-    Filter, Key, Keyspace, KeyspaceBuilder, Mode, NewKeys, NotStored, PassReason, Source,
+    Filter, Key, Keyspace, KeyspaceBuilder, NewKeys, NotStored, PassReason, Source,
 };
 
-use crate::fixture::{CACHED, MISSING, STORED, Users, exact_filter, seconds, users};
+use crate::fixture::{seconds, users};
 use crate::support::Logs;
 use crate::support::client::{Fields, header_map, request};
 
@@ -22,7 +22,7 @@ struct Page {
     fields: Fields<'static>,
 }
 
-/// The advice after 600 requests in 6 s. A raised alarm must have logged the same, and nothing else.
+/// The advice after 600 requests in 6 s. The log must have the same, in a warning unless all is well.
 async fn advice_of<K: Key>(
     keyspace: KeyspaceBuilder<K>,
     lookup: HttpLookup<K>,
@@ -47,7 +47,7 @@ async fn advice_of<K: Key>(
     let cause = words.split(';').next().unwrap();
     assert_eq!(
         (logs.lines_with("WARN"), logs.lines_with(cause)),
-        (warnings, warnings),
+        (warnings, 1),
         "{words}\n{}",
         logs.text()
     );
@@ -195,63 +195,4 @@ async fn a_key_that_never_parses_is_blamed_when_its_requests_find_nothing() {
     }
     seconds(2).await;
     assert_eq!(logs.lines_with("the key's type"), 1, "{}", logs.text());
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_filter_or_a_query_that_is_not_in_use_is_named_with_the_reason() {
-    let holding_all =
-        Filter::bloom(Source::keys(2 * MISSING..2 * MISSING + 200), NewKeys::Announced);
-    let unfinished = Source::stream(futures::stream::pending::<Result<u64, Infallible>>);
-    let finding_none = || users().confirm(async |_| Ok::<_, Infallible>(Vec::new()));
-    let failing = users().confirm(async |_| Err::<Vec<u64>, _>("down"));
-    let shadow = Users::protected(users().filter(exact_filter()));
-    shadow.keyspace.set_mode(Mode::Shadow);
-    let cases = [
-        (Users::counted(users().filter(exact_filter())), Advice::MountGuard),
-        (Users::counted(finding_none()), Advice::MountGuard),
-        (Users::cached(finding_none()), Advice::MountGuard),
-        (shadow, Advice::Enforce { mode: Mode::Shadow }),
-        (
-            Users::stacked(users().filter(Filter::bloom(unfinished, NewKeys::Announced))),
-            Advice::Passed { reason: PassReason::NotLoaded },
-        ),
-        (Users::protected(users().filter(holding_all)), Advice::FilterHoldsKeys),
-        (Users::stacked(users().filter(exact_filter())), Advice::NothingNeeded),
-    ];
-    for (mut users, expected) in cases {
-        users.ask_new_missing(200).await;
-        assert_eq!(users.report().missing.advice, expected);
-    }
-
-    // One lookup in ten misses, which is too few for the query to screen new keys.
-    let existing = async |ids: Vec<u64>| {
-        Ok::<_, Infallible>(ids.into_iter().filter(|&id| id < STORED).collect())
-    };
-    let mut calm = Users::protected(users().confirm(existing));
-    for nth in 0..60 {
-        calm.ask(CACHED + nth * 9..CACHED + (nth + 1) * 9).await;
-        calm.ask_new_missing(1).await;
-    }
-    assert_eq!(calm.report().missing.advice, Advice::FilterBeforeConfirm);
-
-    let (mut blind, mut failing) = (Users::protected(finding_none()), Users::protected(failing));
-    blind.ask_new_missing(500).await;
-    assert_eq!(
-        blind.report().missing.advice,
-        Advice::Passed { reason: PassReason::ConfirmUntrusted }
-    );
-    failing.ask_new_missing(500).await;
-    assert_eq!(
-        failing.report().missing.advice,
-        Advice::Passed { reason: PassReason::ConfirmFailed }
-    );
-}
-
-#[tokio::test(start_paused = true)]
-async fn an_alarm_that_few_misses_raise_still_names_a_cause() {
-    let (logs, mut users) = (Logs::capture(), Users::counted(users()));
-    users.repeat(0, 75).await;
-    users.repeat(MISSING, 25).await;
-    seconds(2).await;
-    assert_eq!(logs.lines_with("a negative cache would absorb"), 1, "{}", logs.text());
 }
