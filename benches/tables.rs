@@ -205,14 +205,19 @@ macro_rules! run {
 }
 
 fn main() {
-    let (args, runtime) = (&Args::parse(), &Runtime::new().expect("a runtime"));
+    let args = &Args::parse();
+    let runtime = &Runtime::new().expect("a runtime");
     match args.database {
         Database::Postgres => {
             let server = servers::Postgres::start();
             run!(runtime, args, PgPool::connect(&server.url()));
         }
         Database::Mariadb => {
-            let settings = ["--innodb-buffer-pool-size=2G", "--sort-buffer-size=256M"];
+            let settings = [
+                "--innodb-buffer-pool-size=2G",
+                "--innodb-log-file-size=96M",
+                "--sort-buffer-size=256M",
+            ];
             let server = servers::MySql::start_with(&settings);
             run!(runtime, args, MySqlPool::connect(&format!("{}/test", server.url())));
         }

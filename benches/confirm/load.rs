@@ -27,6 +27,11 @@ static NEXT_MISSING: AtomicU64 = AtomicU64::new(1 << 32);
 pub enum Ids {
     UpTo(u64),
     Sample(Arc<[Uuid]>),
+    /// An id is written after the number of its table, as in `7/42`.
+    InTables {
+        tables: u32,
+        last: u64,
+    },
 }
 
 impl Ids {
@@ -35,6 +40,9 @@ impl Ids {
         match self {
             Self::UpTo(last) => fastrand::u64(1..=*last).to_string(),
             Self::Sample(ids) => ids[fastrand::usize(..ids.len())].to_string(),
+            Self::InTables { tables, last } => {
+                format!("{}/{}", fastrand::u32(..*tables), Self::UpTo(*last).existing())
+            }
         }
     }
 
@@ -42,6 +50,9 @@ impl Ids {
         match self {
             Self::UpTo(_) => NEXT_MISSING.fetch_add(1, Relaxed).to_string(),
             Self::Sample(_) => Uuid::from_u128(fastrand::u128(..)).to_string(),
+            Self::InTables { tables, last } => {
+                format!("{}/{}", fastrand::u32(..*tables), Self::UpTo(*last).missing())
+            }
         }
     }
 }
@@ -70,8 +81,8 @@ pub struct Read {
 pub struct Served {
     /// Requests of the flood that were answered 404.
     pub missing: u64,
-    /// Those that were answered 503.
-    pub unavailable: u64,
+    /// Those that the guard refused with 429, or that the handler failed with 503.
+    pub refused: u64,
     pub seconds: f64,
     pub reads: Vec<Read>,
 }
@@ -102,10 +113,10 @@ impl Load {
         let began = Instant::now();
         thread::scope(|scope| {
             let reads = scope.spawn(|| read_existing(&self.readers, &self.ids, began + time));
-            let (missing, unavailable) = flood(&self.flooders, &self.ids, began + time)?;
+            let (missing, refused) = flood(&self.flooders, &self.ids, began + time)?;
             let seconds = began.elapsed().as_secs_f64();
             let reads = reads.join().expect("the readers do not panic")?;
-            Ok(Served { missing, unavailable, seconds, reads })
+            Ok(Served { missing, refused, seconds, reads })
         })
     }
 }
@@ -124,20 +135,23 @@ async fn connect(
     Ok(connections)
 }
 
-/// Gives false for a 503. Any other answer but `status` is an error.
+/// Gives false for a 429 or a 503. Any other answer but `status` is an error.
 async fn get(connection: &mut TcpStream, id: &str, status: &[u8]) -> io::Result<bool> {
     let request = format!("GET /users/{id} HTTP/1.1\r\nHost: bench\r\n\r\n");
     connection.write_all(request.as_bytes()).await?;
     let mut answer = [0; 512];
     let len = connection.read(&mut answer).await?;
     let is = |status, end: &[u8]| answer[9..].starts_with(status) && answer[..len].ends_with(end);
-    if is(status, b"}") || is(b"503", b"\r\n\r\n") {
-        return Ok(is(status, b"}"));
+    if is(status, b"}") {
+        return Ok(true);
+    }
+    if is(b"429", b"\r\n\r\n") || is(b"503", b"\r\n\r\n") {
+        return Ok(false);
     }
     Err(io::Error::other(format!("user {id}: {:?}", String::from_utf8_lossy(&answer[..len]))))
 }
 
-/// Counts the 404s and the 503s.
+/// Counts the 404s, and the refusals.
 #[tokio::main(flavor = "current_thread")]
 async fn flood(
     connections: &[std::net::TcpStream],
@@ -146,14 +160,19 @@ async fn flood(
 ) -> io::Result<(u64, u64)> {
     let mut clients = JoinSet::new();
     for connection in connections {
-        let (mut connection, ids) = (TcpStream::from_std(connection.try_clone()?)?, ids.clone());
+        let mut connection = TcpStream::from_std(connection.try_clone()?)?;
+        let ids = ids.clone();
         clients.spawn(async move {
-            let (mut missing, mut unavailable) = (0, 0);
+            let mut missing = 0;
+            let mut refused = 0;
             while Instant::now() < end {
-                let is_answered = get(&mut connection, &ids.missing(), b"404").await?;
-                *if is_answered { &mut missing } else { &mut unavailable } += 1;
+                if get(&mut connection, &ids.missing(), b"404").await? {
+                    missing += 1;
+                } else {
+                    refused += 1;
+                }
             }
-            io::Result::Ok((missing, unavailable))
+            io::Result::Ok((missing, refused))
         });
     }
     let mut counts = clients.join_all().await.into_iter();
@@ -168,7 +187,8 @@ async fn read_existing(
 ) -> io::Result<Vec<Read>> {
     let mut clients = JoinSet::new();
     for (nth, connection) in (0..).zip(connections) {
-        let (mut connection, ids) = (TcpStream::from_std(connection.try_clone()?)?, ids.clone());
+        let mut connection = TcpStream::from_std(connection.try_clone()?)?;
+        let ids = ids.clone();
         let mut due = Instant::now() + READ_GAP * nth / READERS;
         clients.spawn(async move {
             let mut reads = Vec::new();

@@ -10,16 +10,16 @@ use crate::servers::Postgres;
 use crate::service::Service;
 
 const CONNECTIONS: usize = 1000;
-const BEFORE: Duration = Duration::from_secs(3);
+const BEFORE: Duration = Duration::from_secs(2);
 const LOCK: &str = "LOCK TABLE users; SELECT pg_sleep(3)";
-const WHOLE_RUN: Duration = Duration::from_secs(14);
+const WHOLE_RUN: Duration = Duration::from_secs(10);
 /// From this long after the lock, reads must be served as usual.
 const RECOVERY: Duration = Duration::from_secs(2);
 const IN_TIME: Duration = Duration::from_secs(1);
 const TARGET_SERVED: f64 = 0.98;
 
 pub fn compare(postgres: &Postgres, service: &Service) -> Result<(), BoxError> {
-    println!("{:40}p99 (ms)  readers caught up   from 2 s after the lock   503s for", "");
+    println!("{:40}p99 (ms)  readers caught up   from 2 s after the lock    refused", "");
     println!("{:40}  before     after the lock   served in 1 s  p99 (ms)    readers", "set-up");
     for (name, server, readers) in [
         ("unguarded", service.unguarded, Readers::AtOwnAddresses),

@@ -2,8 +2,8 @@
 //! no guard.
 //!
 //! `cargo bench --all-features --bench confirm` starts its own PostgreSQL, MariaDB and Redis. Add
-//! `-- classic`, `-- lock`, `-- uuid` or `-- mariadb` for one table. It needs Linux, 3 GB of disk, and
-//! `ulimit -n` of 8,192 or more.
+//! `-- classic`, `-- lock`, `-- uuid`, `-- mariadb` or `-- shared` for one part. It needs Linux, 1 GB of
+//! disk, and `ulimit -n` of 8,192 or more.
 
 #[path = "../../examples/classic/cache.rs"]
 mod cache;
@@ -16,6 +16,7 @@ mod routes;
 #[path = "../../tests/support/servers/mod.rs"]
 mod servers;
 mod service;
+mod shared;
 #[path = "../../examples/classic/table.rs"]
 mod table;
 mod uuids;
@@ -37,9 +38,9 @@ const USERS: u32 = 1_000_000;
 
 fn main() -> Result<(), BoxError> {
     let chosen: Vec<_> = std::env::args().skip(1).filter(|arg| !arg.starts_with('-')).collect();
-    let all = ["classic", "lock", "uuid", "mariadb"].map(String::from);
-    for table in if chosen.is_empty() { &all[..] } else { &chosen } {
-        match table.as_str() {
+    let all = ["classic", "lock", "uuid", "mariadb", "shared"].map(String::from);
+    for part in if chosen.is_empty() { &all[..] } else { &chosen } {
+        match part.as_str() {
             "classic" => {
                 println!("The classic example, with a million users");
                 with_classic(|postgres, service| {
@@ -51,18 +52,26 @@ fn main() -> Result<(), BoxError> {
                 with_classic(lock::compare)?;
             }
             "uuid" => {
-                println!("PostgreSQL, with 10 million random UUIDs");
-                let (postgres, runtime) = (counting_postgres(), Runtime::new()?);
-                let service = runtime.block_on(uuids::on_postgres(&postgres))?;
+                println!("PostgreSQL, with 2 million random UUIDs");
+                let mut postgres = counting_postgres();
+                let runtime = Runtime::new()?;
+                let service = runtime.block_on(uuids::on_postgres(&mut postgres))?;
                 flood::compare(&Database::Postgres(&postgres), &service)?;
             }
             "mariadb" => {
                 println!("MariaDB, with a million random UUIDs");
-                let (mariadb, runtime) = (MySql::start(), Runtime::new()?);
+                let mariadb = MySql::start_with(&["--innodb-log-file-size=96M"]);
+                let runtime = Runtime::new()?;
                 let (service, pool) = runtime.block_on(uuids::on_mariadb(&mariadb))?;
                 flood::compare(&Database::MariaDb(&pool, &runtime), &service)?;
             }
-            _ => return Err(format!("expected one of {all:?}, not {table:?}").into()),
+            "shared" => {
+                println!(
+                    "PostgreSQL, with 30 tables that are flooded together on 1,000 connections"
+                );
+                shared::compare(&counting_postgres())?;
+            }
+            _ => return Err(format!("expected one of {all:?}, not {part:?}").into()),
         }
         println!("load average: {}\n", std::fs::read_to_string("/proc/loadavg")?.trim());
     }
@@ -76,7 +85,9 @@ fn counting_postgres() -> Postgres {
 }
 
 fn with_classic(measure: fn(&Postgres, &Service) -> Result<(), BoxError>) -> Result<(), BoxError> {
-    let (postgres, redis, runtime) = (counting_postgres(), Redis::start(), Runtime::new()?);
+    let postgres = counting_postgres();
+    let redis = Redis::start();
+    let runtime = Runtime::new()?;
     let service = runtime.block_on(async {
         let table = Table::open(&postgres.url(), USERS).await?;
         // Otherwise PostgreSQL would do this during one of the floods.

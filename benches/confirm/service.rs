@@ -22,7 +22,7 @@ impl Service {
     }
 }
 
-async fn serve(router: Router) -> Result<SocketAddr, BoxError> {
+pub async fn serve(router: Router) -> Result<SocketAddr, BoxError> {
     let listener = TcpListener::bind("127.0.0.1:0").await?;
     let address = listener.local_addr()?;
     let listener = listener.tap_io(|stream| _ = stream.set_nodelay(true));

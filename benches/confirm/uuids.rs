@@ -20,10 +20,13 @@ const CONNECTIONS: u32 = 16;
 /// The ids are hashes of the names, so these are spread over the whole index.
 const SAMPLE: &str = "SELECT id FROM users WHERE name LIKE '%00'";
 
-pub async fn on_postgres(postgres: &Postgres) -> Result<Service, BoxError> {
+pub async fn on_postgres(postgres: &mut Postgres) -> Result<Service, BoxError> {
+    // Half the size of the index, so that the flood reads pages that the server does not hold.
+    postgres.psql("ALTER SYSTEM SET shared_buffers = '32MB'");
+    postgres.restart();
     postgres.psql(
         "CREATE TABLE users AS
-            SELECT md5(n::text)::uuid AS id, 'user ' || n AS name FROM generate_series(1, 10000000) n;
+            SELECT md5(n::text)::uuid AS id, 'user ' || n AS name FROM generate_series(1, 2000000) n;
         ALTER TABLE users ADD PRIMARY KEY (id)",
     );
     postgres.psql("VACUUM ANALYZE");
@@ -57,7 +60,8 @@ pub async fn on_mariadb(mariadb: &MySql) -> Result<(Service, MySqlPool), BoxErro
     let pool = MySqlPoolOptions::new().max_connections(CONNECTIONS).connect(&url).await?;
 
     let users = Keyspace::for_table(&pool, "users", "id").await?.start()?;
-    let (sample, queried) = (query_scalar(SAMPLE).fetch_all(&pool).await?, pool.clone());
+    let sample = query_scalar(SAMPLE).fetch_all(&pool).await?;
+    let queried = pool.clone();
     let name = "SELECT name FROM users WHERE id = ?";
     let service = serve(users, sample, move |id| {
         let pool = queried.clone();

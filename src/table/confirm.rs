@@ -1,110 +1,189 @@
 //! The confirm query. The database answers with positions, so a key is returned as it was asked.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
-use arc_swap::ArcSwapOption;
+use tokio::time::Instant;
 
-use super::dialect::{Asked, CHANGED, Dialect};
+use super::dialect::{Asked, CHANGED, Inspection, Statements, UNCHANGED};
+use super::driver::Row;
+use super::error::TableError;
+use super::inspector::Inspector;
+use super::key::TableKey;
 use super::session::Session;
 use super::target::Target;
-use super::value::Value;
-use super::{TableError, TableKey};
 use crate::confirm::query::Confirmation;
 use crate::error::BoxError;
+use crate::sync::lock;
 
 /// A batch of very long keys is split, to stay well under MySQL's `max_allowed_packet`.
 const MAX_STATEMENT_BYTES: usize = 1 << 20;
 /// At least the SQL around one value.
 const BYTES_AROUND_VALUE: usize = 40;
+/// How long calls fail with no statement after a refusal, so that a flood does not inspect a table
+/// again for each call.
+const PAUSE_AFTER_REFUSAL: Duration = Duration::from_millis(500);
+/// The same after a call has held a shared connection up to its time limit.
+const PAUSE_AFTER_TIMEOUT: Duration = Duration::from_secs(5);
 
-pub(super) struct Confirm<D> {
-    session: Session,
-    target: Arc<Target>,
-    /// `None` after a refusal, since the query alone does not notice every cause of one.
-    dialect: ArcSwapOption<D>,
+pub(super) struct Confirm {
+    inspector: Arc<Inspector>,
+    /// The error that calls fail with, and until when.
+    pause: Mutex<Option<(TableError, Instant)>>,
 }
 
-impl<D: Dialect> Confirm<D> {
-    pub(super) fn new(session: Session, target: Arc<Target>, dialect: D) -> Self {
-        Self { session, target, dialect: ArcSwapOption::from_pointee(dialect) }
+#[derive(Clone, Copy)]
+enum Presence {
+    Exists,
+    Missing,
+    Unsure,
+}
+
+impl Confirm {
+    pub(super) fn new(inspector: Arc<Inspector>) -> Self {
+        Self { inspector, pause: Mutex::default() }
     }
 
-    pub(super) async fn existing<K: TableKey>(
+    pub(super) async fn call<K: TableKey>(
         self: Arc<Self>,
         keys: Vec<K>,
     ) -> Result<Confirmation<K>, BoxError> {
-        let answer = match self.dialect.load_full() {
-            Some(dialect) => self.ask(&dialect, &keys).await.ok(),
-            None => None,
-        };
-        let exists = match answer {
-            Some(exists) => exists,
-            None => self.ask(&*self.start_afresh().await?, &keys).await?,
-        };
-        let existing =
-            keys.into_iter().zip(exists).filter_map(|(key, exists)| exists.then_some(key));
-        Ok(Confirmation { existing: existing.collect(), unsure: Vec::new() })
-    }
-
-    /// Mends a dead connection, a failover or an altered column. For anything else, it gives the
-    /// error that names the remedy.
-    async fn start_afresh(&self) -> Result<Arc<D>, TableError> {
-        self.session.disconnect().await;
-        let inspected = D::inspect(&self.session, &self.target).await.map(Arc::new);
-        if !matches!(inspected, Err(TableError::Connect(_) | TableError::Query(_))) {
-            self.dialect.store(inspected.as_ref().ok().cloned());
+        if let Some((error, until)) = &*lock(&self.pause)
+            && Instant::now() < *until
+        {
+            return Err(error.clone().into());
         }
-        inspected
-    }
-
-    async fn ask<K: TableKey>(&self, dialect: &D, keys: &[K]) -> Result<Vec<bool>, TableError> {
-        let (mut exists, mut asked) = (vec![false; keys.len()], Vec::new());
-        for (position, key) in keys.iter().enumerate() {
-            match self.stored_forms(dialect, key.to_values()) {
-                Some(forms) => {
-                    asked.extend(forms.into_iter().map(|values| Asked { position, values }))
-                }
-                None => exists[position] = true,
+        let presences: Vec<Presence> =
+            self.inspect_and_ask(&keys).await.inspect_err(|error| self.pause_after(error))?;
+        let mut answer: Confirmation<K> = Confirmation { existing: Vec::new(), unsure: Vec::new() };
+        for (key, presence) in keys.into_iter().zip(presences) {
+            match presence {
+                Presence::Exists => answer.existing.push(key),
+                Presence::Unsure => answer.unsure.push(key),
+                Presence::Missing => {}
             }
         }
-        let mut rest = asked.as_slice();
+        Ok(answer)
+    }
+
+    fn session(&self) -> &Session {
+        &self.inspector.connections.calls
+    }
+
+    fn pause_after(&self, error: &TableError) {
+        let pause: Duration = match error {
+            TableError::TooSlow(_) if self.session().is_shared() => PAUSE_AFTER_TIMEOUT,
+            _ if error.is_outage() => return,
+            _ => PAUSE_AFTER_REFUSAL,
+        };
+        *lock(&self.pause) = Some((error.clone(), Instant::now() + pause));
+    }
+
+    async fn inspect_and_ask<K: TableKey>(&self, keys: &[K]) -> Result<Vec<Presence>, TableError> {
+        if let Some(inspection) = self.inspector.passed() {
+            match self.ask(&inspection, keys).await {
+                // A new inspection follows a failover or an altered column. For anything else, it
+                // gives the error that names the remedy.
+                Err(error) if !error.is_outage() => {}
+                answer => return answer,
+            }
+        }
+        let inspection: Arc<Inspection> = self.inspector.inspect(self.session()).await?;
+        self.ask(&inspection, keys).await
+    }
+
+    async fn ask<K: TableKey>(
+        &self,
+        inspection: &Inspection,
+        keys: &[K],
+    ) -> Result<Vec<Presence>, TableError> {
+        let target: &Target = &self.inspector.target;
+        let statements: &dyn Statements = &*inspection.statements;
+        let mut presences: Vec<Presence> = vec![Presence::Missing; keys.len()];
+        let mut asked: Vec<Asked> = Vec::new();
+        for (position, key) in keys.iter().enumerate() {
+            match Asked::forms_of(statements, target, position, key.to_values()) {
+                Some(forms) => asked.extend(forms),
+                None => presences[position] = Presence::Unsure,
+            }
+        }
+        // The table may have moved to a database that can hold these keys.
+        if asked.is_empty() && statements.encoding_rules_out_keys() {
+            ask_for_samples(self.session(), statements, target).await?;
+        }
+        let mut rest: &[Asked] = &asked;
         while !rest.is_empty() {
             let (part, after) = rest.split_at(fit_in_a_statement(rest));
-            rest = after;
-            for row in self.session.rows(dialect.confirm_sql(&self.target, part)).await? {
-                let position: i64 = row.parse("n")?;
-                if position == CHANGED {
-                    let changed = "the server or a column changed during the query";
-                    return Err(TableError::Query(sqlx::Error::Protocol(changed.into())));
-                }
-                let found = usize::try_from(position).ok().and_then(|at| exists.get_mut(at));
-                *found.ok_or_else(TableError::unexpected_answer)? = true;
+            for position in find(self.session(), statements, target, part).await? {
+                let presence: Option<&mut Presence> = presences.get_mut(position);
+                *presence.ok_or_else(TableError::unexpected_answer)? = Presence::Exists;
             }
+            rest = after;
         }
-        Ok(exists)
+        Ok(presences)
     }
+}
 
-    /// Every combination of the forms of the key's parts.
-    fn stored_forms(&self, dialect: &D, parts: Vec<Value>) -> Option<Vec<Vec<Value>>> {
-        let mut keys = vec![Vec::new()];
-        for (column, part) in parts.into_iter().enumerate() {
-            let forms = dialect.stored_forms(&self.target, column, part)?;
-            let longer = keys.iter().flat_map(|key: &Vec<Value>| {
-                forms.iter().map(move |form| key.iter().chain([form]).cloned().collect())
-            });
-            keys = longer.collect();
+/// Shows that the confirm statement runs, and that nothing has changed since the inspection.
+pub(super) async fn ask_for_samples(
+    session: &Session,
+    statements: &dyn Statements,
+    target: &Target,
+) -> Result<(), TableError> {
+    find(session, statements, target, &Asked::samples(statements, target)).await.map(drop)
+}
+
+/// Runs one confirm statement, and returns the positions of the keys that it found.
+async fn find(
+    session: &Session,
+    statements: &dyn Statements,
+    target: &Target,
+    asked: &[Asked],
+) -> Result<Vec<usize>, TableError> {
+    let rows: Vec<Row> = match session.rows(statements.confirm_sql(target, asked)).await {
+        Err(TableError::Query(cause)) => {
+            return Err(TableError::ConfirmRefused { table: target.table.clone(), cause });
         }
-        Some(keys)
+        rows => rows?,
+    };
+    let numbers: Vec<i64> = rows.iter().map(|row| row.parse("n")).collect::<Result<_, _>>()?;
+    positions(&numbers)
+}
+
+fn positions(numbers: &[i64]) -> Result<Vec<usize>, TableError> {
+    if numbers.contains(&CHANGED) {
+        return Err(TableError::protocol("the server or a column changed during the query"));
     }
+    if !numbers.contains(&UNCHANGED) {
+        return Err(TableError::protocol("the answer was cut short"));
+    }
+    Ok(numbers.iter().filter_map(|&number| usize::try_from(number).ok()).collect())
 }
 
 /// How many of the first keys go into one statement: at least one.
 fn fit_in_a_statement(asked: &[Asked]) -> usize {
-    let mut bytes = 0;
-    let fitting = asked.iter().take_while(|key| {
-        bytes +=
-            key.values.iter().map(|part| part.max_digits() + BYTES_AROUND_VALUE).sum::<usize>();
-        bytes <= MAX_STATEMENT_BYTES
-    });
-    fitting.count().max(1)
+    let mut bytes: usize = 0;
+    for (count, key) in asked.iter().enumerate() {
+        for value in &key.values {
+            bytes += value.max_digits() + BYTES_AROUND_VALUE;
+        }
+        if bytes > MAX_STATEMENT_BYTES {
+            return count.max(1);
+        }
+    }
+    asked.len()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_an_answer_with_its_last_row_proves_that_the_other_keys_are_missing() {
+        assert_eq!(positions(&[0, 2, UNCHANGED]).unwrap(), [0, 2]);
+        assert!(positions(&[UNCHANGED]).unwrap().is_empty());
+        assert!(positions(&[]).is_err());
+        assert!(positions(&[0, 2]).is_err());
+        assert!(positions(&[0, 2, CHANGED]).is_err());
+    }
 }

@@ -1,63 +1,84 @@
-//! What differs between the databases.
-
-use std::time::Duration;
+//! The SQL that differs between the databases.
 
 use futures::future::BoxFuture;
 
-use super::TableError;
+use super::error::TableError;
 use super::name::Syntax;
-use super::session::{Row, Session};
+use super::session::Session;
 use super::target::Target;
-use super::value::Value;
+use super::value::{Kind, Value};
 
-/// In place of a key's position: the server or a column is no longer as it was when inspected.
-pub(super) const CHANGED: i64 = -1;
+/// The last row of a confirm statement, if the server and the columns are as they were when inspected.
+/// An answer without it proves nothing, since it may have been cut short.
+pub(super) const UNCHANGED: i64 = -1;
+/// The last row otherwise.
+pub(super) const CHANGED: i64 = -2;
 
-/// How to run statements on one of sqlx's databases. Being private, it seals `Database`.
-pub trait Driver: sqlx::Database {
-    type Dialect: Dialect;
+/// What can be asked of a database about any table.
+pub trait Dialect: Send + Sync {
+    fn syntax(&self) -> Syntax;
 
-    /// How long to wait for an answer before the connection is taken to be dead. The server must
-    /// have ended the statement by then, or abandoned statements would pile up there.
-    const DEAD_AFTER: Duration;
-
-    /// How many statements the server runs when [`fetch`](Self::fetch) is given one.
-    const STATEMENTS_PER_FETCH: u32 = 1;
-
-    /// A statement for each new connection.
-    fn set_up() -> Option<String> {
-        None
+    /// How many statements the server runs when a session is given one.
+    fn statements_per_call(&self) -> u32 {
+        1
     }
 
-    fn fetch(
-        connection: &mut Self::Connection,
-        sql: String,
-    ) -> BoxFuture<'_, sqlx::Result<Vec<Row>>>;
+    /// Reads the catalog, and refuses a server, role or column that could give wrong answers.
+    fn inspect<'a>(
+        &self,
+        session: &'a Session,
+        target: &'a Target,
+    ) -> BoxFuture<'a, Result<Inspection, TableError>>;
+
+    fn estimate_rows<'a>(
+        &self,
+        session: &'a Session,
+        target: &'a Target,
+    ) -> BoxFuture<'a, Option<u64>>;
 }
 
-/// What a database's catalog says of the columns, and the statements that follow from it.
-pub trait Dialect: Sized + Send + Sync + 'static {
-    const SYNTAX: Syntax;
+/// What a database says of one table.
+pub struct Inspection {
+    pub(super) statements: Box<dyn Statements>,
+    pub(super) plans: Plans,
+    /// Whether the connection could not write, though the server is no replica.
+    pub(super) is_read_only: bool,
+    /// A materialized view that the rows come from.
+    pub(super) materialized_view: Option<String>,
+}
 
-    /// Reads the catalog, and refuses a server, role or column that could give wrong answers.
-    fn inspect(
-        session: &Session,
-        target: &Target,
-    ) -> impl Future<Output = Result<Self, TableError>> + Send;
+/// How the server would run the statements. A role may be allowed to read a view but not to explain
+/// it, and then both plans are taken to be quick.
+#[derive(Clone, Copy)]
+pub struct Plans {
+    pub(super) lookup: LookupPlan,
+    /// Whether an index gives the keys in order. If not, each page of a scan sorts all that remain.
+    pub(super) is_ordered: bool,
+}
 
-    fn estimate_rows(
-        session: &Session,
-        target: &Target,
-    ) -> impl Future<Output = Option<u64>> + Send;
+/// How the confirm statement finds a key.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum LookupPlan {
+    Index,
+    FullScan,
+    /// It asks another server, or reads a file.
+    #[cfg(feature = "postgres")]
+    ForeignTable,
+}
 
-    /// Whether an index gives the keys in order. Such an index also finds a key.
-    fn is_indexed(session: &Session, target: &Target) -> impl Future<Output = Option<bool>> + Send;
-
+/// The statements for one table, as it was when inspected.
+pub trait Statements: Send + Sync {
     /// The forms in which the column at this position may hold a part of a key. There are none if
     /// it cannot hold it. `None` means that asking could fail the statement or mislead.
     fn stored_forms(&self, target: &Target, column: usize, part: Value) -> Option<Vec<Value>>;
 
-    /// A statement with a column `n`, and a row for each position that is found or for [`CHANGED`].
+    /// Whether a key may have no stored form only because this database lacks one of its characters.
+    fn encoding_rules_out_keys(&self) -> bool {
+        false
+    }
+
+    /// A statement with a column `n`. It has a row with the position of each key that is found, and
+    /// one with [`UNCHANGED`] or [`CHANGED`].
     fn confirm_sql(&self, target: &Target, asked: &[Asked]) -> String;
 
     /// A statement whose last row describes the first `rows` keys beyond `after`. Its `n` is their
@@ -69,4 +90,42 @@ pub trait Dialect: Sized + Send + Sync + 'static {
 pub struct Asked {
     pub(super) position: usize,
     pub(super) values: Vec<Value>,
+}
+
+impl Asked {
+    /// Every combination of the forms of a key's parts, or `None` if the key cannot be asked about.
+    pub(super) fn forms_of(
+        statements: &dyn Statements,
+        target: &Target,
+        position: usize,
+        parts: Vec<Value>,
+    ) -> Option<Vec<Self>> {
+        let mut keys: Vec<Vec<Value>> = vec![Vec::new()];
+        for (column, part) in parts.into_iter().enumerate() {
+            let forms: Vec<Value> = statements.stored_forms(target, column, part)?;
+            let mut longer: Vec<Vec<Value>> = Vec::new();
+            for key in &keys {
+                for form in &forms {
+                    longer.push(key.iter().chain([form]).cloned().collect());
+                }
+            }
+            keys = longer;
+        }
+        Some(keys.into_iter().map(|values| Self { position, values }).collect())
+    }
+
+    /// Two made-up keys that any column can hold, to explain or to try the confirm statement with.
+    pub(super) fn samples(statements: &dyn Statements, target: &Target) -> Vec<Self> {
+        let mut asked: Vec<Self> = Vec::new();
+        for (position, digit) in [b'1', b'2'].into_iter().enumerate() {
+            let parts = target.columns.iter().map(|column| match column.key {
+                Kind::Integer => Value::Integer(digit.into()),
+                Kind::Text => Value::Text(vec![digit]),
+                Kind::Bytes | Kind::Uuid => Value::Bytes(vec![digit; 16]),
+            });
+            let forms = Self::forms_of(statements, target, position, parts.collect());
+            asked.extend(forms.unwrap_or_default());
+        }
+        asked
+    }
 }

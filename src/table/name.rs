@@ -1,6 +1,6 @@
 //! Reads names as SQL does, and writes them back in quotes.
 
-use super::TableError;
+use super::error::TableError;
 
 const MAX_KEYSPACE_NAME: usize = 64;
 
@@ -16,7 +16,8 @@ pub struct Syntax {
 impl Syntax {
     /// The parts of a name such as `shop."Order"`, without their quotes.
     pub(super) fn parse(self, name: &str, max_parts: usize) -> Result<Vec<String>, TableError> {
-        let (mut parts, mut rest) = (Vec::new(), name);
+        let mut parts: Vec<String> = Vec::new();
+        let mut rest: &str = name;
         while let Some((part, after)) = self.first_part(rest) {
             if part.is_empty() || part.contains('\0') || parts.len() == max_parts {
                 break;
@@ -31,17 +32,22 @@ impl Syntax {
         Err(TableError::Name { name: name.into() })
     }
 
+    /// The first part of a name, and the text after it.
     fn first_part(self, text: &str) -> Option<(String, &str)> {
-        let Some(&(open, close)) = self.quotes.iter().find(|(open, _)| text.starts_with(*open))
-        else {
-            let ends = |c: char| c.is_ascii() && !c.is_ascii_alphanumeric() && !"_$".contains(c);
-            let (part, rest) = text.split_at(text.find(ends).unwrap_or(text.len()));
-            return Some((
-                if self.folds_case { part.to_ascii_lowercase() } else { part.into() },
-                rest,
-            ));
-        };
-        let (mut part, mut rest) = (String::new(), text.strip_prefix(open)?);
+        for &(open, close) in self.quotes {
+            if let Some(inside) = text.strip_prefix(open) {
+                return Self::quoted_part(inside, close);
+            }
+        }
+        let ends = |c: char| c.is_ascii() && !c.is_ascii_alphanumeric() && !"_$".contains(c);
+        let (part, rest) = text.split_at(text.find(ends).unwrap_or(text.len()));
+        let part: String = if self.folds_case { part.to_ascii_lowercase() } else { part.into() };
+        Some((part, rest))
+    }
+
+    /// Reads up to the closing quote. Two in a row stand for one in the name.
+    fn quoted_part(mut rest: &str, close: char) -> Option<(String, &str)> {
+        let mut part: String = String::new();
         loop {
             let (piece, after) = rest.split_once(close)?;
             part.push_str(piece);
@@ -61,12 +67,12 @@ impl Syntax {
 
 /// The parts joined by dots. If that is not a valid name, a checksum keeps it apart from others.
 pub(super) fn keyspace_name(parts: &[String]) -> String {
-    let name = parts.join(".");
+    let name: String = parts.join(".");
     let is_plain = |c: char| c.is_ascii_alphanumeric() || "_-.".contains(c);
     if name.len() <= MAX_KEYSPACE_NAME && name.chars().all(is_plain) {
         return name;
     }
-    let checksum = format!("-{:08x}", crc32fast::hash(name.as_bytes()));
+    let checksum: String = format!("-{:08x}", crc32fast::hash(name.as_bytes()));
     let plain = name.chars().map(|c| if is_plain(c) { c } else { '_' });
     plain.take(MAX_KEYSPACE_NAME - checksum.len()).chain(checksum.chars()).collect()
 }

@@ -3,36 +3,49 @@
 //! A page comes as one value, since a driver spends far more on each row than on each byte. A key
 //! that is written behind the scan is left out of the filter, and the confirm query finds it.
 
-use std::marker::PhantomData;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use sqlx::Pool;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 
-use super::dialect::{Dialect, Driver};
-use super::session::{Row, Session};
+use super::dialect::Inspection;
+use super::driver::Row;
+use super::error::TableError;
+use super::inspector::Inspector;
+use super::key::TableKey;
+use super::session::Session;
 use super::target::Target;
+use super::trial::try_table;
 use super::value::Value;
-use super::{TableError, TableKey};
 use crate::KeySink;
+use crate::sync::lock;
 
-/// What a page aims at. A migration waits for the page that is being read.
+/// What a page aims at. A migration, or another table's scan, waits for the page that is being read.
 const PAGE_TIME: Duration = Duration::from_millis(50);
 const PAGE_BYTES: usize = 256 * 1024;
 const MIN_ROWS: usize = 1000;
-/// With no index each page reads the whole table, so a small one is no quicker.
-const MIN_ROWS_WITH_NO_INDEX: usize = 100_000;
+/// If each page sorts the whole table, a small one is no quicker.
+const MIN_ROWS_WHEN_SORTED: usize = 100_000;
+/// How often a scan tries a table that has yet to pass, and for how long. That is under the default
+/// `stall_timeout`.
+const TRIAL_GAP: Duration = Duration::from_secs(1);
+const TRIAL_PATIENCE: Duration = Duration::from_secs(300);
 
-pub(super) struct Scan<DB> {
-    session: Session,
-    target: Arc<Target>,
-    min_rows: usize,
-    database: PhantomData<fn() -> DB>,
+pub(super) struct Scan {
+    inspector: Arc<Inspector>,
+    trial: Mutex<Trial>,
+}
+
+/// How [`try_table`] has gone so far.
+#[derive(Clone, PartialEq, Eq)]
+pub(super) enum Trial {
+    NotRun,
+    /// With the error that the report shows.
+    Failed(String),
+    Passed,
 }
 
 /// Where a page begins, and how many rows it may have.
-#[derive(Clone)]
 struct Cursor {
     after: Option<Vec<Value>>,
     rows: usize,
@@ -44,65 +57,99 @@ struct Page {
     next: Option<Cursor>,
 }
 
-impl<DB: Driver> Scan<DB> {
-    pub(super) fn new(pool: &Pool<DB>, target: Arc<Target>, is_indexed: bool) -> Self {
-        Self {
-            session: Session::start(pool, pool.options().get_idle_timeout()),
-            target,
-            min_rows: if is_indexed { MIN_ROWS } else { MIN_ROWS_WITH_NO_INDEX },
-            database: PhantomData,
-        }
+impl Scan {
+    pub(super) fn new(inspector: Arc<Inspector>, trial: Trial) -> Self {
+        Self { inspector, trial: Mutex::new(trial) }
     }
 
     pub(super) async fn run<K: TableKey>(
         self: Arc<Self>,
         sink: KeySink<K>,
     ) -> Result<(), TableError> {
-        let scanned = self.read_into(sink).await;
-        self.session.disconnect().await;
+        let scanned: Result<(), TableError> = self.read_into(sink).await;
+        self.session().release().await;
         scanned
     }
 
+    fn session(&self) -> &Session {
+        &self.inspector.connections.scans
+    }
+
+    /// The wait between failed scans doubles, up to minutes, but a table that comes late should be
+    /// scanned at once. So a scan fails only to report a new cause, and otherwise keeps trying.
+    async fn inspect(&self) -> Result<Arc<Inspection>, TableError> {
+        let before: Trial = lock(&self.trial).clone();
+        if before == Trial::Passed {
+            return self.inspector.inspect(self.session()).await;
+        }
+        let began: Instant = Instant::now();
+        loop {
+            let error: TableError = match try_table(&self.inspector, self.session()).await {
+                Ok(tried) => {
+                    *lock(&self.trial) = Trial::Passed;
+                    return Ok(tried.inspection);
+                }
+                Err(error) => error,
+            };
+            let failed: Trial = Trial::Failed(error.to_string());
+            if failed != before || began.elapsed() >= TRIAL_PATIENCE {
+                *lock(&self.trial) = failed;
+                return Err(error);
+            }
+            self.session().release().await;
+            sleep(TRIAL_GAP).await;
+        }
+    }
+
     async fn read_into<K: TableKey>(&self, mut sink: KeySink<K>) -> Result<(), TableError> {
-        let dialect = DB::Dialect::inspect(&self.session, &self.target).await?;
-        let mut page = self.read(&dialect, &Cursor { after: None, rows: self.min_rows }).await?;
-        while let Some(next) = &page.next {
+        let inspection: Arc<Inspection> = self.inspect().await?;
+        let first: Cursor = Cursor { after: None, rows: min_rows(&inspection) };
+        let mut page: Page = self.read(&inspection, &first).await?;
+        while let Some(cursor) = &page.next {
             // The server reads the next page while this one goes into the filter.
-            (page, ()) =
-                tokio::try_join!(biased; self.read(&dialect, next), page.push_to(&mut sink))?;
+            let (next, ()) =
+                tokio::try_join!(biased; self.read(&inspection, cursor), page.push_to(&mut sink))?;
+            page = next;
         }
         page.push_to(&mut sink).await
     }
 
-    async fn read(&self, dialect: &DB::Dialect, cursor: &Cursor) -> Result<Page, TableError> {
-        let began = Instant::now();
-        let sql = dialect.page_sql(&self.target, cursor.after.as_deref(), cursor.rows);
-        let row = self.session.last_row(sql).await?;
-        let (cells, width) = (row.get("cells").unwrap_or_default(), self.target.columns.len());
+    async fn read(&self, inspection: &Inspection, cursor: &Cursor) -> Result<Page, TableError> {
+        let target: &Target = &self.inspector.target;
+        let began: Instant = Instant::now();
+        let sql: String =
+            inspection.statements.page_sql(target, cursor.after.as_deref(), cursor.rows);
+        let row: Row = self.session().last_row(sql).await?;
+        let cells: &str = row.get("cells").unwrap_or_default();
+        let width: usize = target.columns.len();
         // MariaDB cuts a value short at `max_allowed_packet`. The next page has the rest.
-        let whole_cells = cells.bytes().filter(|&byte| byte == b',').count();
-        let keys = whole_cells / width;
+        let whole_cells: usize = cells.bytes().filter(|&byte| byte == b',').count();
+        let keys: usize = whole_cells / width;
         if keys < cursor.rows && keys == row.parse::<usize>("n")? {
             return Ok(Page { row, keys, next: None });
         }
         let last_cells = cells.rsplit(',').skip(1 + whole_cells % width).take(width);
-        let mut last: Vec<_> = last_cells.map(parse).collect::<Result<_, _>>()?;
+        let mut last: Vec<Value> = last_cells.map(parse).collect::<Result<_, _>>()?;
         last.reverse();
         if keys == 0 || cursor.after.as_ref() == Some(&last) {
             return Err(TableError::unexpected_answer());
         }
-        let by_time = PAGE_TIME.div_duration_f64(began.elapsed());
-        let by_bytes = PAGE_BYTES as f64 / cells.len() as f64;
-        let rows = (cursor.rows as f64 * by_time.min(by_bytes).min(2.0)) as usize;
-        let next = Some(Cursor { after: Some(last), rows: rows.max(self.min_rows) });
-        Ok(Page { row, keys, next })
+        let growth_by_time: f64 = PAGE_TIME.div_duration_f64(began.elapsed());
+        let growth_by_bytes: f64 = PAGE_BYTES as f64 / cells.len() as f64;
+        let growth: f64 = growth_by_time.min(growth_by_bytes).min(2.0);
+        let rows: usize = ((cursor.rows as f64 * growth) as usize).max(min_rows(inspection));
+        Ok(Page { row, keys, next: Some(Cursor { after: Some(last), rows }) })
     }
+}
+
+fn min_rows(inspection: &Inspection) -> usize {
+    if inspection.plans.is_ordered { MIN_ROWS } else { MIN_ROWS_WHEN_SORTED }
 }
 
 impl Page {
     async fn push_to<K: TableKey>(&self, sink: &mut KeySink<K>) -> Result<(), TableError> {
         let mut cells = self.row.get("cells").unwrap_or_default().split(',');
-        let mut values = Vec::new();
+        let mut values: Vec<Value> = Vec::new();
         for _ in 0..self.keys {
             for _ in K::KINDS {
                 values.push(parse(cells.next().unwrap_or_default())?);

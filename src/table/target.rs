@@ -1,10 +1,10 @@
 //! The table and columns that the user named, and the SQL that all databases read alike.
 
-use super::TableError;
+use super::error::TableError;
 use super::name::{Syntax, keyspace_name};
 use super::value::Kind;
 
-/// Statements call the table `t`.
+/// A table and its key's columns. Statements call the table `t`.
 pub struct Target {
     /// In quotes, with its schema if it was given one.
     pub(super) table: String,
@@ -29,18 +29,19 @@ impl Target {
         columns: &[&str],
         kinds: &[Kind],
     ) -> Result<Self, TableError> {
-        let table_parts = syntax.parse(table, 2)?;
-        let column = |(name, &key): (&&str, _)| {
-            let name = syntax.parse(name, 1)?.concat();
-            Ok(Column { quoted: syntax.quote(&name), name, key })
-        };
-        let columns = columns.iter().zip(kinds).map(column).collect::<Result<Vec<_>, _>>()?;
-        let names = table_parts.iter().chain(columns.iter().map(|column| &column.name));
+        let table_parts: Vec<String> = syntax.parse(table, 2)?;
+        let mut names: Vec<String> = table_parts.clone();
+        let mut parsed: Vec<Column> = Vec::new();
+        for (column, &key) in columns.iter().zip(kinds) {
+            let name: String = syntax.parse(column, 1)?.concat();
+            names.push(name.clone());
+            parsed.push(Column { quoted: syntax.quote(&name), name, key });
+        }
         Ok(Self {
             table: join(table_parts.iter().map(|part| syntax.quote(part)), "."),
-            keyspace_name: keyspace_name(&names.cloned().collect::<Vec<_>>()),
+            keyspace_name: keyspace_name(&names),
             table_parts,
-            columns,
+            columns: parsed,
         })
     }
 
@@ -62,13 +63,17 @@ impl Target {
 
     /// The first keys in order that meet `condition`, as columns `k0`, `k1` and so on.
     pub(super) fn first_keys(&self, condition: Option<String>, rows: usize) -> String {
-        let keys = self.each(", ", |i, column| format!("{column} AS k{i}"));
-        let present = self.each(" AND ", |_, column| format!("{column} IS NOT NULL"));
-        let condition = condition.map(|sql| format!(" AND ({sql})")).unwrap_or_default();
-        let (table, order) = (&self.table, self.column_list());
-        format!(
-            "SELECT {keys} FROM {table} t WHERE {present}{condition} ORDER BY {order} LIMIT {rows}"
-        )
+        let keys: String = self.each(", ", |i, column| format!("{column} AS k{i}"));
+        let mut wanted: String = self.has_no_null();
+        if let Some(condition) = condition {
+            wanted += &format!(" AND ({condition})");
+        }
+        let order: String = self.column_list();
+        format!("SELECT {keys} FROM {} t WHERE {wanted} ORDER BY {order} LIMIT {rows}", self.table)
+    }
+
+    pub(super) fn has_no_null(&self) -> String {
+        self.each(" AND ", |_, column| format!("{column} IS NOT NULL"))
     }
 
     pub(super) fn no_table(&self) -> TableError {
@@ -82,11 +87,11 @@ impl Target {
 
 impl Column {
     /// The error for a column of type `found`, which holds values of the kind `stored`.
-    pub(super) fn misfit(&self, found: &str, stored: Option<Kind>) -> TableError {
-        let remedy = match stored {
+    pub(super) fn wrong_type(&self, found: &str, stored: Option<Kind>) -> TableError {
+        let remedy: &str = match stored {
             Some(Kind::Integer) => "use an integer key, such as `i64`",
             Some(Kind::Text) => "use `String` as the key",
-            Some(Kind::Bytes) => "use `Vec<u8>` as the key, or `Uuid` for a UUID's 16 bytes",
+            Some(Kind::Bytes) => "use `Vec<u8>` as the key, `[u8; 32]` for a hash, or `Uuid`",
             Some(Kind::Uuid) => "use `Uuid` as the key, with the `uuid` feature",
             None => "name a view that casts it to an integer or text, or write a `confirm` query",
         };

@@ -23,8 +23,8 @@ pub enum Value {
 }
 
 impl Value {
-    /// Reads a cell of a scanned page: an integer, `s` and then text with no comma, or `t` for text
-    /// or `x` for bytes and then hex.
+    /// Reads a cell of a scanned page. It is an integer, or `s` and text with no comma, or `t` and
+    /// text in hex, or `x` and bytes in hex.
     #[inline]
     pub(super) fn parse(cell: &str) -> Option<Self> {
         match cell.as_bytes() {
@@ -37,10 +37,11 @@ impl Value {
 
     /// The ways in which programs write a UUID as text.
     pub(super) fn uuid_as_text(&self) -> Vec<Self> {
-        let plain = self.to_string();
-        let groups = [0..8, 8..12, 12..16, 16..20, 20..32].map(|group| &plain[group]);
-        let hyphenated = groups.join("-");
-        let spellings = [hyphenated.to_uppercase(), plain.to_uppercase(), hyphenated, plain];
+        let plain: String = self.to_string();
+        let groups: [&str; 5] = [0..8, 8..12, 12..16, 16..20, 20..32].map(|group| &plain[group]);
+        let hyphenated: String = groups.join("-");
+        let spellings: [String; 4] =
+            [hyphenated.to_uppercase(), plain.to_uppercase(), hyphenated, plain];
         spellings.map(|text| Self::Text(text.into())).into()
     }
 

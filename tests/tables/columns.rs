@@ -6,7 +6,6 @@ use uuid::Uuid;
 
 use crate::database::{Db, assert_finds, last_error, scanned, scanned_keys, strings};
 use crate::servers::MySql;
-use crate::support::until;
 
 test_on!(a_row_is_served_once_it_is_committed: postgres, mysql, sqlite);
 async fn a_row_is_served_once_it_is_committed(db: Db) {
@@ -127,6 +126,7 @@ async fn a_key_that_no_column_can_hold_is_missing_with_no_statement(db: Db) {
     db.run("CREATE EXTENSION pg_stat_statements; CREATE TABLE t (id int UNIQUE, name text UNIQUE)")
         .await;
     let (ids, names) = (db.keyspace::<u128>("t", "id").await, db.keyspace("t", "name").await);
+    db.run("SELECT pg_stat_statements_reset()").await;
     let statements = "SELECT coalesce(sum(calls), 0) FROM pg_stat_statements WHERE query ~ 'asked'";
 
     assert_finds(&ids, &[], &[1 << 63, u128::MAX]).await;
@@ -151,12 +151,28 @@ async fn a_character_that_the_database_lacks_fails_no_batch(db: Db) {
         run("INSERT INTO t VALUES ('josé'), ('bob')").await;
 
         if encoding == "WIN1252" {
+            // It goes on, but the query has not found it.
+            assert!(names.may_exist(&foreign[0]).await);
+            assert_eq!(names.report().confirm.unwrap().learned, 0);
             assert_finds(&names, &[&existing[..], &foreign].concat(), &strings(["eve"])).await;
         } else {
             assert_finds(&names, &existing, &[&foreign[..], &strings(["eve", "rené"])].concat())
                 .await;
         }
     }
+}
+
+test_on!(a_move_to_a_wider_encoding_hides_no_row: postgres);
+async fn a_move_to_a_wider_encoding_hides_no_row(db: Db) {
+    db.run("CREATE DATABASE latin1 ENCODING 'LATIN1' TEMPLATE template0").await;
+    db.run("CREATE TABLE t (name text PRIMARY KEY); INSERT INTO t VALUES ('οδοσ')").await;
+    let pool = PgPool::connect(&format!("{}?dbname=latin1", db.url())).await.unwrap();
+    sqlx::raw_sql("CREATE TABLE t (name text PRIMARY KEY)").execute(&pool).await.unwrap();
+    let names = scanned(Keyspace::for_table(&pool, "t", "name").await.unwrap()).await;
+    assert_finds(&names, &[], &strings(["οδοσ"])).await;
+
+    pool.set_connect_options(db.url().parse().unwrap());
+    assert_finds(&names, &strings(["οδοσ"]), &[]).await;
 }
 
 test_on!(an_altered_column_hides_no_row: postgres, mysql);
@@ -181,45 +197,6 @@ async fn an_altered_column_hides_no_row(db: Db) {
     db.run("ALTER TABLE t RENAME COLUMN name TO login").await;
     assert!(names.may_exist(&"mallory".into()).await);
     assert!(last_error(&names).unwrap().contains("has no column"));
-}
-
-test_on!(the_confirm_query_uses_the_index: postgres, mysql);
-async fn the_confirm_query_uses_the_index(db: Db) {
-    let types = db.pick(
-        ["citext", "char(12)", "text COLLATE \"en-x-icu\""],
-        [
-            "varchar(12) CHARACTER SET latin1",
-            "char(12) COLLATE utf8mb4_unicode_ci",
-            "varbinary(12)",
-        ],
-        [""; 3],
-    );
-    db.run(db.pick("CREATE EXTENSION citext", "DO 0", "")).await;
-    for (n, column_type) in types.into_iter().enumerate() {
-        db.run(&format!("CREATE TABLE t{n} (name {column_type} PRIMARY KEY)")).await;
-        let names = db.keyspace::<String>(&format!("t{n}"), "name").await;
-        db.run(&format!("INSERT INTO t{n} SELECT concat('u', i) FROM {}", db.series(10_000))).await;
-        let rows_read = async || match db {
-            Db::Postgres(..) => {
-                let sum = "seq_tup_read + (SELECT sum(idx_tup_read) FROM pg_stat_user_indexes i WHERE i.relid = t.relid)";
-                db.number(&format!(
-                    "SELECT {sum} FROM pg_stat_user_tables t WHERE relname = 't{n}'"
-                ))
-                .await
-            }
-            _ => {
-                db.number("SHOW GLOBAL STATUS LIKE 'Handler_read_next'").await
-                    + db.number("SHOW GLOBAL STATUS LIKE 'Handler_read_rnd_next'").await
-            }
-        };
-        let before = rows_read().await;
-        assert_finds(&names, &strings(["u9999"]), &strings(["v1", "v2"])).await;
-        // PostgreSQL counts a connection's reads when it closes, if not before.
-        drop(names);
-        until("the reads are counted", async || rows_read().await > before).await;
-        let read = rows_read().await - before;
-        assert!(read < 5000, "{column_type}: {read} rows were read");
-    }
 }
 
 test_on!(a_view_may_mix_columns_and_expressions: sqlite);

@@ -1,10 +1,13 @@
 //! One database of any of the three kinds, so that a test is written once.
 
 use std::fmt::Debug;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU16, Ordering::SeqCst};
 use std::time::Duration;
 
 use sqlx::{AssertSqlSafe, MySqlPool, PgPool, Row, SqlitePool, raw_sql};
 use tempfile::TempDir;
+use tokio::time::timeout;
 use tower_miss_guard::table::{TableError, TableKey};
 use tower_miss_guard::{Key, Keyspace, KeyspaceBuilder};
 
@@ -79,8 +82,47 @@ impl Db {
         }
     }
 
+    pub fn port(&self) -> &Arc<AtomicU16> {
+        match self {
+            Self::Postgres(_, server) => &server.port,
+            Self::MySql(_, server) => &server.port,
+            Self::Sqlite(..) => panic!("SQLite has no server"),
+        }
+    }
+
+    /// One of this database's URLs, with the proxy's port in place of the server's.
+    pub fn through(&self, proxy: &servers::Proxy, url: &str) -> String {
+        url.replace(&format!(":{}/", self.port().load(SeqCst)), &format!(":{}/", proxy.port))
+    }
+
     pub fn url_for(&self, user: &str) -> String {
         self.url().replacen(self.pick("//postgres@", "//root@", ""), &format!("//{user}@"), 1)
+    }
+
+    /// A URL for a role that reads every table, and whose connections can be counted.
+    pub async fn guard_url(&self) -> String {
+        self.run(self.pick(
+            "CREATE USER guard IN ROLE pg_read_all_data",
+            "CREATE USER guard@localhost; GRANT SELECT ON *.* TO guard@localhost",
+            "SELECT 1",
+        ))
+        .await;
+        self.pick(self.url_for("guard"), self.url_for("guard"), self.url())
+    }
+
+    /// The connections that were opened with [`guard_url`](Self::guard_url).
+    pub async fn guard_connections(&self) -> u64 {
+        self.number(self.pick(
+            "SELECT count(*) FROM pg_stat_activity WHERE usename = 'guard'",
+            "SELECT count(*) FROM information_schema.processlist WHERE user = 'guard'",
+            "",
+        ))
+        .await
+    }
+
+    pub async fn until_the_guard_holds(&self, connections: u64) {
+        let what = format!("the guard holds {connections} connections");
+        until(&what, async || self.guard_connections().await == connections).await;
     }
 
     /// The one for this database.
@@ -148,9 +190,11 @@ pub async fn scanned<K: Key>(builder: KeyspaceBuilder<K>) -> Keyspace<K> {
 }
 
 pub async fn ready<K: Key>(keyspace: Keyspace<K>) -> Keyspace<K> {
+    // A report takes too long to poll one for each of hundreds of keyspaces.
     until("the scan has ended", async || {
+        let is_ready = timeout(Duration::from_secs(5), keyspace.ready()).await.is_ok();
         assert_eq!(keyspace.report().filter.unwrap().rebuild_error, None);
-        keyspace.is_ready()
+        is_ready
     })
     .await;
     keyspace
@@ -172,6 +216,22 @@ where
     let found = keyspace.existing(missing.iter().chain(existing).cloned()).await;
     assert_eq!(last_error(keyspace), None, "in {}", keyspace.report().keyspace);
     assert_eq!(found, existing, "in {}", keyspace.report().keyspace);
+}
+
+pub async fn assert_unsure(users: &Keyspace<i64>, id: i64, because: &str) {
+    assert!(users.may_exist(&id).await);
+    assert!(last_error(users).unwrap().contains(because), "{:?}", last_error(users));
+}
+
+pub async fn until_it_rejects(users: &Keyspace<i64>) {
+    until("it rejects", async || !users.may_exist(&-1).await).await;
+}
+
+/// Lets time pass for the crate's timers, while no statement is on its way.
+pub async fn skip(time: Duration) {
+    tokio::time::pause();
+    tokio::time::advance(time).await;
+    tokio::time::resume();
 }
 
 pub fn strings<const N: usize>(texts: [&str; N]) -> [String; N] {

@@ -10,8 +10,13 @@ mod database;
 
 mod columns;
 mod connections;
+mod key_types;
+mod lazy;
 mod names;
+mod plans;
 mod properties;
 mod refusals;
 mod scans;
+mod sharing;
+mod switchover;
 mod visibility;

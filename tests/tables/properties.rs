@@ -124,6 +124,14 @@ async fn agree<K: Sample>(
     let table = &format!("t{}", crc32fast::hash(declared.as_bytes()));
     db.run(&format!("CREATE TABLE {table} ({declared}, UNIQUE ({names}))")).await;
     let started_before = db.keyspace::<K>(table, columns).await;
+    // A view with a `UNION` is asked with another statement.
+    let view = &format!("view_of_{table}");
+    db.run(&format!(
+        "CREATE TABLE empty_{table} ({declared}, UNIQUE ({names})); CREATE VIEW {view} AS
+         SELECT * FROM {table} WHERE c0 IS NOT NULL UNION ALL SELECT * FROM empty_{table}"
+    ))
+    .await;
+    let through_view = db.keyspace::<K>(view, columns).await;
 
     let rng = &mut Rng::with_seed(7);
     let stored: Vec<_> = (0..ROWS).map(|_| K::random(rng)).filter(fits).collect();
@@ -145,6 +153,7 @@ async fn agree<K: Sample>(
     assert!(existing.len() > 5 && missing.len() > 5, "{} and {}", existing.len(), missing.len());
     assert_finds(&started_before, &existing, &missing).await;
     assert_finds(&started_after, &existing, &missing).await;
+    assert_finds(&through_view, &existing, &missing).await;
 }
 
 fn any<K>(_: &K) -> bool {

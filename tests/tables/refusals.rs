@@ -1,12 +1,14 @@
 //! What is wrong at the start is said at the start, with its remedy.
 
+use std::time::Duration;
+
 use sqlx::SqlitePool;
+use sqlx::postgres::PgPoolOptions;
 use tower_miss_guard::Keyspace;
 use tower_miss_guard::table::TableError;
 use uuid::Uuid;
 
 use crate::database::{Db, assert_finds, scanned, strings};
-use crate::support::Logs;
 
 macro_rules! assert_refused {
     ($builder:expr, $variant:ident, $remedy:expr) => {
@@ -80,20 +82,54 @@ async fn a_string_key_is_refused_for_uuids_that_are_stored_as_blobs(db: Db) {
     assert_finds(&db.keyspace("t", "id").await, &[Uuid::max()], &[Uuid::nil()]).await;
 }
 
-test_on!(a_column_with_no_index_is_guarded_with_a_warning: postgres, mysql, sqlite);
-async fn a_column_with_no_index_is_guarded_with_a_warning(db: Db) {
-    let logs = Logs::capture();
-    db.run(
-        "CREATE TABLE t (a int, b int, c int, PRIMARY KEY (a, b)); INSERT INTO t VALUES (1, 2, 3)",
-    )
+test_on!(a_confirm_statement_that_the_server_refuses_is_named_at_the_start: postgres, mysql);
+async fn a_confirm_statement_that_the_server_refuses_is_named_at_the_start(db: Db) {
+    db.create_users(100).await;
+    // The catalog and the column can be read, and only looking a key up fails.
+    db.run(db.pick(
+        "CREATE VIEW shown AS TABLE users; REVOKE EXECUTE ON FUNCTION unnest(anyarray) FROM PUBLIC",
+        "CREATE FUNCTION refuse(id bigint) RETURNS int NO SQL BEGIN
+             SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = 'permission denied for function'; RETURN 0;
+         END;
+         CREATE VIEW shown AS SELECT id FROM users WHERE refuse(id)",
+        "",
+    ))
     .await;
+    let url = db.guard_url().await;
+    db.run(db.pick("SELECT", "GRANT EXECUTE ON *.* TO guard@localhost", "")).await;
+    let start = || Keyspace::<i64>::for_table_at(&url, "shown", "id");
+    assert_refused!(start(), ConfirmRefused, "refuses the confirm statement");
+    assert_refused!(start(), ConfirmRefused, "permission denied for function");
+}
 
-    assert_finds(&db.keyspace("t", "a").await, &[1], &[2]).await;
-    assert_finds(&db.keyspace::<(i32, i32)>("t", ["a", "b"]).await, &[(1, 2)], &[(2, 1)]).await;
-    assert_eq!(logs.lines_with("no index"), 0);
+test_on!(a_server_with_too_many_connections_is_named_at_the_start: postgres, mysql);
+async fn a_server_with_too_many_connections_is_named_at_the_start(db: Db) {
+    db.create_users(10).await;
+    let url = db.guard_url().await;
+    db.run(db.pick(
+        "ALTER USER guard CONNECTION LIMIT 1",
+        "ALTER USER guard@localhost WITH MAX_USER_CONNECTIONS 1",
+        "",
+    ))
+    .await;
+    with_pool!(db, pool => {
+        let app = pool.options().clone().connect(&url).await.unwrap();
+        let start = Keyspace::<i64>::for_table(&app, "users", "id");
+        assert_refused!(start, TooManyConnections, "too many connections");
+    });
+}
 
-    assert_finds(&db.keyspace("t", "c").await, &[3], &[2]).await;
-    assert_eq!(logs.lines_with("no index"), 1);
+#[tokio::test]
+async fn a_server_that_is_down_is_named_once_the_pool_would_give_up() {
+    // It holds the port, and does not listen.
+    let socket = tokio::net::TcpSocket::new_v4().unwrap();
+    socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
+    let url = crate::servers::Postgres::url_at(socket.local_addr().unwrap().port());
+    for millis in [200, 1500] {
+        let options = PgPoolOptions::new().acquire_timeout(Duration::from_millis(millis));
+        let pool = options.connect_lazy(&url).unwrap();
+        assert_refused!(Keyspace::<i64>::for_table(&pool, "users", "id"), Connect, "refused");
+    }
 }
 
 test_on!(citext_is_refused_if_its_operators_are_out_of_reach: postgres);

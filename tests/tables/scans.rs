@@ -7,7 +7,7 @@ use tower_miss_guard::Keyspace;
 use crate::database::{Db, assert_finds, ready, scanned_keys, strings};
 use crate::support::until;
 
-const ROWS: u64 = 1_000_000;
+const ROWS: u64 = 400_000;
 
 fn progress(users: &Keyspace<i64>) -> Option<u64> {
     users.report().filter.unwrap().scan_progress

@@ -1,25 +1,18 @@
 //! Where the guard might see fewer rows than a handler, it fails and does not lie.
 
 use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
 
 use sqlx::mysql::MySqlPoolOptions;
 use sqlx::postgres::PgPoolOptions;
 use sqlx::{Executor, PgPool};
 use tower_miss_guard::Keyspace;
-use tower_miss_guard::table::TableError;
+use tower_miss_guard::table::{Connections, TableError};
 
-use crate::database::{Db, assert_finds, last_error, scanned, scanned_keys, strings};
+use crate::database::{
+    Db, assert_finds, assert_unsure, scanned, scanned_keys, skip, strings, until_it_rejects,
+};
 use crate::servers::{MySql, PgBouncer, Proxy};
-use crate::support::until;
-
-async fn assert_unsure(users: &Keyspace<i64>, id: i64, because: &str) {
-    assert!(users.may_exist(&id).await);
-    assert!(last_error(users).unwrap().contains(because), "{:?}", last_error(users));
-}
-
-async fn until_it_rejects(users: &Keyspace<i64>) {
-    until("it rejects again", async || !users.may_exist(&-1).await).await;
-}
 
 test_on!(row_level_security_hides_no_row: postgres);
 async fn row_level_security_hides_no_row(db: Db) {
@@ -62,6 +55,7 @@ async fn a_standby_is_never_believed(db: Db) {
     let proxy = Proxy::to(&address);
     let url = crate::servers::Postgres::url_at(proxy.port);
     let users = scanned(Keyspace::for_table_at(&url, "users", "id").await.unwrap()).await;
+    assert_finds(&users, &[1], &[11]).await;
     standby.psql("SELECT pg_wal_replay_pause()");
     address.store(standby.port.load(SeqCst), SeqCst);
     db.run("INSERT INTO users VALUES (11)").await;
@@ -91,13 +85,16 @@ async fn a_read_only_or_replicating_server_is_never_believed(db: Db) {
         if MySql::is_mariadb() { ("MASTER", "MASTER") } else { ("REPLICATION SOURCE", "SOURCE") };
     db.run(&format!("CHANGE {command} TO {source}_HOST = '127.0.0.1', {source}_PORT = {port}"))
         .await;
+    let idle = db.keyspace::<i64>("users", "id").await;
     db.run("START REPLICA SQL_THREAD").await;
     assert!(matches!(db.builder::<i64>("users", "id").await, Err(TableError::Replica)));
+    assert_unsure(&idle, 12, "connect to the primary").await;
 
     // Once it is known for a replica, being writable does not clear it.
     db.run("SET GLOBAL read_only = 1").await;
     assert_unsure(&users, 12, "connect to the primary").await;
     db.run("SET GLOBAL read_only = 0").await;
+    skip(Duration::from_secs(1)).await;
     assert_unsure(&users, 13, "connect to the primary").await;
     db.run("STOP REPLICA").await;
     until_it_rejects(&users).await;
@@ -182,4 +179,26 @@ async fn a_connection_that_is_not_in_utf8_hides_no_row(db: Db) {
             assert_finds(&names, &strings(["οδοσ", "bob"]), &strings(["eve"])).await;
         });
     }
+}
+
+test_on!(a_materialized_view_is_refused_unless_handlers_read_it_too: postgres);
+async fn a_materialized_view_is_refused_unless_handlers_read_it_too(db: Db) {
+    db.create_users(10).await;
+    db.run(
+        "CREATE MATERIALIZED VIEW nightly AS SELECT id FROM users; CREATE INDEX ON nightly (id);
+         CREATE VIEW inner_view AS SELECT id FROM nightly; CREATE VIEW outer_view AS TABLE inner_view",
+    )
+    .await;
+    let shared = Connections::from_url(&db.url()).unwrap();
+    let allowed = shared.clone().handlers_read_materialized_views();
+    for name in ["nightly", "outer_view"] {
+        let refusal = Keyspace::<i64>::for_table(&shared, name, "id").await.unwrap_err();
+        assert!(matches!(&refusal, TableError::MaterializedView { view, .. } if view == "nightly"));
+        assert!(refusal.to_string().contains("handlers_read_materialized_views"));
+    }
+    assert_finds(&db.keyspace("users", "id").await, &[1], &[11]).await;
+
+    let nightly = scanned(Keyspace::for_table(&allowed, "nightly", "id").await.unwrap()).await;
+    db.run("INSERT INTO users VALUES (11); REFRESH MATERIALIZED VIEW nightly").await;
+    assert_finds(&nightly, &[1, 11], &[12]).await;
 }

@@ -27,6 +27,8 @@ fn program(path: PathBuf, dir: &Path) -> Command {
         command.arg("--user=root");
     }
     command.args(["--innodb-flush-log-at-trx-commit=0", "--innodb-doublewrite=0"]);
+    // MariaDB would write 96 MB of empty log for each server.
+    command.arg("--loose-innodb-log-file-size=16M");
     command
 }
 
