@@ -73,7 +73,8 @@ impl Peer {
 
 impl Drop for Peer {
     fn drop(&mut self) {
-        let _ = (self.0.kill(), self.0.wait());
+        let _ = self.0.kill();
+        let _ = self.0.wait();
     }
 }
 
@@ -141,15 +142,17 @@ async fn forward_late(mut from: OwnedReadHalf, mut to: OwnedWriteHalf) {
 
 /// A URL that leads to the same server over a long link.
 async fn far_away(redis: &Redis) -> Result<String, BoxError> {
-    let (listener, port) = (TcpListener::bind("127.0.0.1:0").await?, redis.port.load(Relaxed));
+    let listener: TcpListener = TcpListener::bind("127.0.0.1:0").await?;
+    let port: u16 = redis.port.load(Relaxed);
     let url = format!("redis://{}", listener.local_addr()?);
     tokio::spawn(async move {
         while let Ok((client, _)) = listener.accept().await {
             let server = TcpStream::connect(("127.0.0.1", port)).await.unwrap();
             client.set_nodelay(true).and(server.set_nodelay(true)).unwrap();
-            let (client, server) = (client.into_split(), server.into_split());
-            tokio::spawn(forward_late(client.0, server.1));
-            tokio::spawn(forward_late(server.0, client.1));
+            let (from_client, to_client) = client.into_split();
+            let (from_server, to_server) = server.into_split();
+            tokio::spawn(forward_late(from_client, to_server));
+            tokio::spawn(forward_late(from_server, to_client));
         }
     });
     Ok(url)
@@ -167,7 +170,8 @@ async fn commands_for_a_write(redis: &Redis, users: &Keyspace<u64>) -> f64 {
 
 async fn measure_writes(instances: usize) -> Result<(), BoxError> {
     let redis = Redis::start();
-    let (url, far_url) = (redis.url(), far_away(&redis).await?);
+    let url: String = redis.url();
+    let far_url: String = far_away(&redis).await?;
     let mut peers: Vec<_> = (1..instances).map(|_| Peer::spawn(&url).ready()).collect();
 
     let far_writer = instance(Some(&far_url)).await?;
@@ -179,7 +183,8 @@ async fn measure_writes(instances: usize) -> Result<(), BoxError> {
 
     let users = instance(Some(&url)).await?;
     let commands = commands_for_a_write(&redis, &users).await;
-    let (ping, steady) = (pings(&url).await?, || Duration::from_millis(1));
+    let ping: Times = pings(&url).await?;
+    let steady = || Duration::from_millis(1);
     let healthy = writes(&users, 1, steady).await;
     signal(&peers[0].0, "STOP");
     let stopped = writes(&users, 1, steady).await;
@@ -231,8 +236,8 @@ async fn measure_rejections(callers: usize) -> Result<(), BoxError> {
         let times = Times::of(callers, || Duration::ZERO, reject).await;
 
         let per_second = |count: u64| count as f64 / SPAN.as_secs_f64();
-        let (rate, reads) =
-            (per_second(times.0.len() as u64), per_second(redis.calls("exec") - reads));
+        let rate: f64 = per_second(times.0.len() as u64);
+        let reads: f64 = per_second(redis.calls("exec") - reads);
         let [median, p99] = [50, 99].map(|percent| times.at(percent) * 1e6);
         println!(
             "  {name:8} {rate:9.0} a second   median {median:7.1} us   p99 {p99:7.1} us   \

@@ -5,10 +5,12 @@ mod support;
 
 use std::convert::Infallible;
 use std::future::{pending, ready};
+use std::ops::Range;
 use std::time::Duration;
 
 use clap::Parser;
 use futures::FutureExt;
+use futures::future::join_all;
 use http::{Request, Response, StatusCode};
 use tower::{Layer, Service, ServiceExt, service_fn};
 use tower_miss_guard::http::by_url;
@@ -34,7 +36,8 @@ struct Args {
 }
 
 async fn flood(name: &str, keys: u64, heap: Heap, hits: impl Fn() -> u64, send: impl AsyncFn(u64)) {
-    let (fixed, mut repeats) = (heap.live(), 0);
+    let fixed: f64 = heap.live();
+    let mut repeats: u64 = 0;
     for sent in 1..=keys * 10 {
         send(REPEATED_KEYS + sent).await;
         if sent.is_multiple_of(9) {
@@ -88,20 +91,40 @@ async fn weigh_waiting_requests() -> Result<(), Box<dyn std::error::Error>> {
     Ok(())
 }
 
-/// Each request is from a new caller, and storage answers none, so the queue stays full.
+/// Each request is from a new caller. A million miss at once, which fills the limit's record of
+/// callers. Some slow misses then arm the limit. Storage answers no later one, so its queue fills too.
 async fn weigh_the_limit() -> Result<(), Box<dyn std::error::Error>> {
+    const QUICK: Range<u64> = 0..1_000_000;
+    const SLOW: Range<u64> = QUICK.end..QUICK.end + 64;
+    const UNANSWERED: Range<u64> = SLOW.end..SLOW.end + 200_000;
+
     let ids = Keyspace::<u64>::builder("ids").start()?;
     let lookup =
         plain::option().refuse_with(|| ()).caller_from(|id: &u64| Some(Caller::secret(id)));
-    let storage = service_fn(|_| pending::<Result<Option<()>, ()>>());
+    let storage = service_fn(async |id: u64| {
+        if SLOW.contains(&id) {
+            Box::pin(tokio::time::sleep(Duration::from_millis(100))).await;
+        }
+        if UNANSWERED.contains(&id) {
+            pending::<()>().await;
+        }
+        Ok::<Option<()>, ()>(None)
+    });
     let mut find = MissLimitLayer::new(&ids, lookup).layer(storage);
-    let (mut held, heap) = (Vec::with_capacity(20_000), Heap::watch());
-    for id in 0..1_000_000 {
+    // Made before the heap is watched, with room for every request.
+    let mut held = Vec::with_capacity(UNANSWERED.count());
+    let heap: Heap = Heap::watch();
+    for id in QUICK {
+        let _ = find.call(id).await;
+    }
+    join_all(SLOW.map(|id| find.call(id))).await;
+    for id in UNANSWERED {
         let mut request = Box::pin(find.call(id));
         if tokio::task::unconstrained(&mut request).now_or_never().is_none() {
             held.push(request);
         }
     }
+    assert!(ids.report().limit.waiting > 0, "the limit holds nobody");
     let futures = (held.len() * size_of_val(&*held[0])) as f64;
     println!(
         "a million callers, {} waiting: at most {:.1} MiB in the limit, beside {:.1} MiB in their futures",

@@ -85,7 +85,9 @@ fn lookups(keys: Range<u64>, contains: Contains<'_>) -> impl FnMut() -> f64 {
     let mut keys = keys.cycle().map(spread);
     move || {
         let began = ThreadTime::now();
-        keys.by_ref().take(ROUND).for_each(|key| _ = black_box(contains(black_box(key))));
+        for key in keys.by_ref().take(ROUND) {
+            black_box(contains(black_box(key)));
+        }
         began.elapsed().as_secs_f64() * 1e9 / ROUND as f64
     }
 }
@@ -103,7 +105,9 @@ fn compare_lookups(name: &str, keys: u64, ours: Contains<'_>, peer: Contains<'_>
 /// Each peer has a keyed hash, as a filter of clients' keys needs.
 fn compare_with_fastest(keys: u64, rate: f64, ours: Contains<'_>) {
     let mut fast = fastbloom::BloomFilter::with_false_pos(rate).seed(&1).expected_items(keys as _);
-    (0..keys).for_each(|n| _ = fast.insert(&spread(n)));
+    for n in 0..keys {
+        fast.insert(&spread(n));
+    }
     compare_lookups("the set and fastbloom on the integer", keys, ours, &|key| fast.contains(&key));
 
     // It takes a size and no rate. Its blocks need about a sixth more room for the same rate.
@@ -111,14 +115,18 @@ fn compare_with_fastest(keys: u64, rate: f64, ours: Contains<'_>) {
     let mut blocks = sbbf_rs_safe::Filter::new(bits_per_key as usize, keys as usize);
     let hasher = SipHasher13::new_with_keys(1, 2);
     let hash = |key: u64| hasher.hash(EncodedKey::new(&key).as_bytes());
-    (0..keys).for_each(|n| _ = blocks.insert_hash(hash(spread(n))));
+    for n in 0..keys {
+        blocks.insert_hash(hash(spread(n)));
+    }
     let contains = |key| blocks.contains_hash(hash(key));
     compare_lookups("the set and sbbf-rs-safe on its text", keys, ours, &contains);
 }
 
 fn set_alone(keys: u64, rate: f64) -> Result<Box<dyn KeySet>, BoxError> {
     let mut set = Bloom::new(rate)?.builder(Some(keys))?;
-    (0..keys).try_for_each(|n| set.insert(EncodedKey::new(&spread(n)).as_bytes()))?;
+    for n in 0..keys {
+        set.insert(EncodedKey::new(&spread(n)).as_bytes())?;
+    }
     set.finish()
 }
 
@@ -145,7 +153,8 @@ fn main() {
 
     let filter = Filter::bloom(source(keys, spread), NewKeys::Announced).false_positive_rate(rate);
     let ours = build(&runtime, if no_hint { filter } else { filter.expected_keys(keys) });
-    let (megabytes, bits) = (ours.bytes / MB, ours.bytes * 8.0);
+    let megabytes: f64 = ours.bytes / MB;
+    let bits: f64 = ours.bytes * 8.0;
     println!(
         "bloom: {:.1} s, {megabytes:.1} MB ({bits:.3e} bits), peak {:.1} MB",
         ours.seconds,
@@ -158,7 +167,11 @@ fn main() {
         b"one plain filter, and its seed..",
     )
     .expect("a plain filter");
-    let plain_seconds = seconds(|| (0..keys).for_each(|n| plain.set(&spread(n))));
+    let plain_seconds = seconds(|| {
+        for n in 0..keys {
+            plain.set(&spread(n));
+        }
+    });
     println!("plain bloomfilter: {plain_seconds:.1} s");
 
     let may_exist = |key| may_exist(&ours.keyspace, key);
@@ -176,7 +189,8 @@ fn main() {
         "filter_bytes": ours.bytes,
         "build_speedup": plain_seconds / ours.seconds,
         "peak_over_filter": ours.peak / ours.bytes,
-        "lookup_ratio": lookup_ratio, "false_negatives": false_negatives,
+        "lookup_ratio": lookup_ratio,
+        "false_negatives": false_negatives,
         "false_positive_rate": false_positives / ABSENT_PROBES as f64,
     });
     println!("{result}");
