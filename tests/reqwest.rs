@@ -81,10 +81,10 @@ async fn misses_beyond_a_quota_are_refused_without_being_sent() -> Result<(), Bo
         (head.status.as_u16(), head.extensions.get().copied())
     };
 
-    // The limit refuses only once it has seen many misses.
+    // The limit holds back only a caller who has been missing.
     let mut unknown = 2..;
-    while !api.report().limit.armed {
-        assert_eq!(get(unknown.next().unwrap()).await.0, 404);
+    for id in unknown.by_ref().take(6) {
+        assert_eq!(get(id).await.0, 404);
     }
     let before = calls.load(SeqCst);
     let answers = join_all(unknown.take(400).map(get)).await;

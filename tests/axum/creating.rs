@@ -1,7 +1,6 @@
 //! A record is found as soon as it is made, whoever names it.
 
-use std::convert::Infallible;
-use std::future::{pending, ready};
+use std::future::pending;
 use std::time::Duration;
 
 use axum::Router;
@@ -68,7 +67,7 @@ async fn a_put_whose_client_hung_up_may_commit_after_a_later_404() {
     for items in keyspaces() {
         let table = Table::default();
         let reader = table.clone();
-        let handlers = get(move || ready(reader.find(42))).put(pending::<()>);
+        let handlers = get(move || reader.status(42)).put(pending::<()>);
         let app = Router::new().route(ROUTE, handlers).route_layer(items.protect(by_id(ROUTE)));
         assert_absorbed(&app).await;
         assert!(ask(&app, "PUT /items/42").now_or_never().is_none());
@@ -84,7 +83,13 @@ async fn a_signup_clears_the_drop_in_and_a_read_only_route_does_not() {
     let table = Table::default();
     let app = table
         .at(ROUTE)
-        .route("/signup", post(move || ready(table.insert(42))))
+        .route(
+            "/signup",
+            post(async move || {
+                table.insert(42);
+                StatusCode::CREATED
+            }),
+        )
         .route("/shops/{shop}/search", post(async || "results"))
         .layer(urls().protect(by_url().read_only_post("/v1/shops/{shop}/search")));
     let app = Router::new().nest("/v1", app);
@@ -99,11 +104,9 @@ async fn a_signup_clears_the_drop_in_and_a_read_only_route_does_not() {
 #[tokio::test(start_paused = true)]
 async fn with_a_confirm_query_an_id_that_was_probed_is_found_with_no_announcement() {
     let table = Table::with(1..=1000);
-    let queried = table.clone();
-    let existing = move |ids| ready(Ok::<_, Infallible>(queried.existing(ids)));
     let filter =
         Filter::bloom(Source::keys(1..=1000), NewKeys::Confirmed).false_positive_rate(1e-6);
-    let items = Keyspace::builder("items").confirm(existing).filter(filter).start().unwrap();
+    let items = table.confirmed().filter(filter).start().unwrap();
     let app = table.at(ROUTE).route_layer(items.protect(by_id(ROUTE)));
     // The first misses of each second are checks.
     for id in 5_000_000..5_000_020 {

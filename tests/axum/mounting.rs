@@ -19,11 +19,11 @@ const ROUTE: &str = "/users/{id}";
 
 async fn assert_one_cache(server: SocketAddr, table: &Table) {
     for (id, protocol) in PROTOCOLS.into_iter().enumerate() {
-        let before = table.queries();
+        let before = table.lookups();
         for _ in 0..2 {
             assert_eq!(protocol.ask(server, &format!("GET /users/{id}")).await.status, 404);
         }
-        assert_eq!(table.queries(), before + 1);
+        assert_eq!(table.lookups(), before + 1);
         assert_eq!(protocol.ask(server, &format!("PUT /users/{id}")).await.status, 201);
         assert_eq!(protocol.ask(server, &format!("GET /users/{id}")).await.status, 200);
     }
@@ -84,7 +84,7 @@ async fn three_separate_layers_count_each_call_once() {
     }
     let total = users.report().total;
     assert_eq!([total.storage_hits, total.empty_hits, total.negative_hits, total.rejected], [1; 4]);
-    assert_eq!((total.calls, table.queries()), (4, 2));
+    assert_eq!((total.calls, table.lookups()), (4, 2));
 }
 
 #[tokio::test]

@@ -37,7 +37,7 @@ async fn a_guard_acts_on_its_own_handlers_however_they_are_nested() {
             assert_eq!(status(&app, &format!("PUT {prefix}/{new}")).await, 201);
             assert_eq!(status(&app, &format!("GET {prefix}/{new}")).await, 200);
         }
-        assert_eq!(users.queries(), 4);
+        assert_eq!(users.lookups(), 4);
     }
 }
 
@@ -172,7 +172,7 @@ async fn an_empty_list_from_before_the_first_scan_does_not_make_its_key_known() 
 
 fn writes(table: &Table) -> MethodRouter {
     let rows = table.clone();
-    let change = move |Path(id)| async move { rows.find(id) };
+    let change = move |Path(id)| rows.status(id);
     table.handlers().post(change.clone()).delete(change).patch(async || StatusCode::NO_CONTENT)
 }
 
@@ -187,7 +187,7 @@ async fn a_write_is_rejected_only_if_its_record_is_said_to_have_to_exist() {
         let answer = ask(&app, line).await;
         assert!(answer.status == 404 && answer.is_rejected(), "{line}");
     }
-    assert_eq!(table.queries(), 0);
+    assert_eq!(table.lookups(), 0);
     for (line, answer) in [
         ("POST /favorite/1", 200),
         ("DELETE /articles/1", 200),

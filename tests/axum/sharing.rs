@@ -1,7 +1,6 @@
 //! Routers that share a keyspace, and keyspaces that share a process.
 
 use std::convert::Infallible;
-use std::future::ready;
 use std::time::Duration;
 
 use axum::Router;
@@ -32,7 +31,7 @@ async fn one_routers_404_never_answers_for_another_that_shares_its_keyspace() {
 
 /// Reads user 7 through `users`.
 async fn profile(users: Keyspace<u64>, table: Table) -> StatusCode {
-    let load = async || Ok::<_, Infallible>(table.existing(vec![7]).pop());
+    let load = || table.get(7);
     users.find(&7, load).await.unwrap().map_or(StatusCode::NOT_FOUND, |_| StatusCode::OK)
 }
 
@@ -40,10 +39,9 @@ async fn profile(users: Keyspace<u64>, table: Table) -> StatusCode {
 async fn a_row_that_another_program_inserts_shows_at_once_if_the_handler_calls_find() {
     for lookup in [by_url(), by_url().existence_is_public()] {
         let (table, urls) = (Table::with([1]), urls());
-        let (queried, rows) = (table.clone(), table.clone());
-        let existing = move |ids| ready(Ok::<_, Infallible>(queried.existing(ids)));
+        let rows = table.clone();
         let filter = Filter::bloom(Source::keys([1]), NewKeys::Confirmed);
-        let users = Keyspace::builder("users").confirm(existing).filter(filter).start().unwrap();
+        let users = table.confirmed().filter(filter).start().unwrap();
         let (asked, drop_in) = (users.clone(), urls.protect(lookup));
         let app = Router::new().route("/profile", get(move || profile(asked, rows))).layer(drop_in);
         for _ in 0..30 {

@@ -66,7 +66,8 @@ async fn an_idle_route_is_not_called_misspelt_nor_junk_ids_a_wrong_key_type() {
     }
     tokio::time::sleep(std::time::Duration::from_secs(2)).await;
     assert!(ask(&app, "GET /users/7").await.is_rejected());
-    assert_eq!(logs.lines_with("WARN"), 0, "{}", logs.text());
+    // The alarm may sound for the junk. The lookup itself must say nothing.
+    assert_eq!(logs.lines_with("tower_miss_guard::protocols"), 0, "{}", logs.text());
 }
 
 #[tokio::test(start_paused = true)]
@@ -103,4 +104,37 @@ async fn a_right_set_up_is_silent_whatever_else_is_asked_for() {
         ask(&app, line).await;
     }
     assert_eq!(logs.lines_with("WARN"), 0, "{}", logs.text());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_misspelt_query_parameter_is_reported_and_sooner_if_requests_have_one_like_it() {
+    for (line, silent_for) in [("GET /users?author=7", 9), ("GET /users?by=7", 999)] {
+        let logs = Logs::capture();
+        let app = guarded("/users", query_param("/users", "auhtor"));
+        for _ in 0..silent_for {
+            ask(&app, line).await;
+        }
+        assert_eq!(logs.lines_with("WARN"), 0);
+        ask(&app, line).await;
+        assert_eq!(logs.lines_with("WARN"), 1);
+        assert_warned_once(&logs, &app, line, "the query parameter `auhtor`").await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_query_parameter_that_has_come_once_even_blank_is_not_called_misspelt() {
+    let logs = Logs::capture();
+    let app = guarded("/users", query_param("/users", "author"));
+    ask(&app, "GET /users?author=").await;
+    for _ in 0..100 {
+        ask(&app, "GET /users?authors=7").await;
+    }
+    assert_eq!(logs.lines_with("WARN"), 0, "{}", logs.text());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_handler_that_serves_requests_from_which_no_key_can_be_read_is_reported() {
+    let logs = Logs::capture();
+    let app = guarded(ROUTE, by_id(ROUTE));
+    assert_warned_once(&logs, &app, "GET /users/usr_7", "no key can be read").await;
 }

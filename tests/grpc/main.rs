@@ -8,6 +8,7 @@ mod support;
 mod backend;
 mod loopback;
 
+mod answers;
 mod callers;
 mod certificates;
 mod confirm;
@@ -20,4 +21,5 @@ mod properties;
 mod requests;
 mod slow_messages;
 mod statuses;
+mod warnings;
 mod wire;

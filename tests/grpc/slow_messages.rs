@@ -1,33 +1,29 @@
 //! A call whose message arrives long after its headers.
 
-use std::convert::Infallible;
-use std::future::pending;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
 use bytes::Bytes;
 use futures::stream;
-use http::Response;
 use http_body::Frame;
 use http_body_util::StreamBody;
 use tokio::time::sleep;
 use tonic::Status;
 use tonic::body::Body;
-use tower::{ServiceExt, service_fn};
+use tower::ServiceExt;
+use tower_miss_guard::Keyspace;
 
-use crate::backend::{Guarded, by_id, framed, message, request, unfiltered};
+use crate::backend::{Backend, by_id, framed, get, message, request};
 
 #[tokio::test(start_paused = true)]
 async fn holding_a_message_back_is_no_way_round_the_miss_limit() {
-    const DELAY: Duration = Duration::from_secs(3);
-    let (users, calls) = (unfiltered(), Arc::new(AtomicU64::new(0)));
-    let counted = calls.clone();
-    let stuck = service_fn(move |_| {
-        counted.fetch_add(1, SeqCst);
-        pending::<Result<Response<Body>, Infallible>>()
-    });
-    let (service, places) = (Guarded::new(&users, by_id(), stuck), users.report().limit.places);
+    /// Longer than any request waits in the limit.
+    const DELAY: Duration = Duration::from_secs(6);
+    let users: Keyspace<u64> = Keyspace::builder("users").misses_per_second(1).start().unwrap();
+    let backend = Backend::not_found();
+    let service = backend.behind(&users, by_id());
+    for id in 1001..=1010 {
+        service.call(get(id)).await;
+    }
     for id in 1..=200 {
         let late = stream::once(async move {
             sleep(DELAY).await;
@@ -36,5 +32,8 @@ async fn holding_a_message_back_is_no_way_round_the_miss_limit() {
         tokio::spawn(service.0.clone().oneshot(request(&[], Body::new(StreamBody::new(late)))));
     }
     sleep(DELAY + Duration::from_millis(50)).await;
-    assert_eq!((calls.load(SeqCst), users.report().limit.waiting), (places, 200 - places));
+    // None was let through for its wait, and none was refused for it.
+    let let_through: usize = backend.calls() - 10;
+    assert!(let_through <= 2, "{let_through}");
+    assert_eq!(users.report().limit.waiting as usize, 200 - let_through);
 }

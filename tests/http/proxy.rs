@@ -5,13 +5,15 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
-use futures::future::{join_all, select_all};
+use futures::StreamExt;
+use futures::future::join_all;
+use futures::stream::FuturesUnordered;
 use http::{Request, Response};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpSocket, TcpStream};
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 use tower::{BoxError, service_fn};
 
 use crate::support::client::{Fields, PROTOCOLS, Protocol, request};
@@ -24,6 +26,8 @@ const LONG_TTL: [&str; 1] = ["--ttl=3600"];
 struct Upstream {
     calls: AtomicUsize,
     is_down: AtomicBool,
+    /// Serves the requests with the query `costly`, one at a time.
+    worker: tokio::sync::Mutex<()>,
 }
 
 impl Upstream {
@@ -38,6 +42,10 @@ impl Upstream {
         }
         if request.uri().query() == Some("slow") {
             std::future::pending::<()>().await;
+        }
+        if request.uri().query() == Some("costly") {
+            let _turn = self.worker.lock().await;
+            sleep(Duration::from_millis(50)).await;
         }
         let (head, body) = request.into_parts();
         let body = body.collect().await?.to_bytes();
@@ -190,17 +198,25 @@ async fn over_its_quota_a_scanner_is_refused_and_another_caller_is_not() {
 
 #[tokio::test]
 #[ignore = "needs the example built by cargo; run scripts/test"]
-async fn with_no_flags_a_flood_of_a_stuck_upstream_is_refused_and_with_the_mode_off_it_is_not() {
+async fn with_no_flags_a_flood_that_keeps_the_upstream_busy_is_refused_and_with_the_mode_off_it_is_not()
+ {
     const FLOOD: usize = 300;
     let slow = |address, page| async move {
         Protocol::Http1.ask(address, &format!("GET /{page}?slow")).await
     };
     let proxy = Proxy::start(&[]).await;
-    for page in 0..20 {
-        assert!(proxy.reaches_upstream(&format!("GET /{page}"), &[]).await);
-    }
-    let flood = (0..FLOOD).map(|page| Box::pin(slow(proxy.server.address, page)));
-    let (first, ..) = select_all(flood).await;
+    let address: SocketAddr = proxy.server.address;
+    let flood = (0..FLOOD as u64).map(async |page| {
+        sleep(Duration::from_millis(10 * page)).await;
+        Protocol::Http1.ask(address, &format!("GET /{page}?costly")).await
+    });
+    let mut answers: FuturesUnordered<_> = flood.collect();
+    let first = loop {
+        let answer = answers.next().await.expect("a request is refused");
+        if answer.status != 404 {
+            break answer;
+        }
+    };
     assert!(first.status == 429 && first.headers.contains_key("retry-after"), "{first:?}");
 
     let proxy = Proxy::start(&["--mode=off"]).await;
