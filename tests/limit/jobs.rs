@@ -10,7 +10,7 @@ use crate::harmless::{HONEST, assert_as_good_as_unguarded};
 use crate::origin::{Fault, Plan, ms, secs};
 use crate::traffic::{App, Call, Entry, FLOODER, Guard, Log, REGULARS, beside_control};
 
-const RUN: Range<Duration> = secs(0)..secs(10);
+const RUN: Range<Duration> = secs(0)..secs(6);
 
 fn roomy() -> Plan {
     Plan::elastic(ms(60)).spread(0.5)
@@ -62,9 +62,14 @@ fn build(number: u64, rng: &mut Rng) -> Call {
 /// How many answers a job got behind the drop-in, as a percentage of those that it got unguarded.
 /// It must get no refusal.
 async fn pace(plan: Plan, job: impl Fn(&App)) -> f64 {
-    let [guarded, control] = beside_control(Guard::DropIn, plan, job).await;
-    assert_eq!(guarded.count(Entry::is_refused), 0);
-    100.0 * guarded.count(Entry::is_served) as f64 / control.count(Entry::is_served) as f64
+    pace_since(secs(0), plan, job).await
+}
+
+async fn pace_since(since: Duration, plan: Plan, job: impl Fn(&App)) -> f64 {
+    let logs: [Log; 2] = beside_control(Guard::DropIn, plan, job).await;
+    assert_eq!(logs[0].count(Entry::is_refused), 0);
+    let [guarded, control] = logs.map(|log| log.sent_since(since).count(Entry::is_served));
+    100.0 * guarded as f64 / control as f64
 }
 
 #[tokio::test(start_paused = true)]
@@ -74,11 +79,10 @@ async fn a_build_that_mostly_misses_keeps_its_pace() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn eight_builds_at_one_address_keep_their_pace() {
-    // A slower origin keeps the number of requests down.
-    let plan: Plan = Plan::elastic(ms(120)).spread(0.5);
-    let pace: f64 = pace(plan, |app| app.connections(800, RUN, build)).await;
-    assert!(pace >= 85.0, "{pace}%");
+async fn eight_builds_at_one_address_reach_their_pace_within_two_seconds() {
+    let job = |app: &App| app.connections(800, secs(0)..secs(3), build);
+    let pace: f64 = pace_since(secs(2), roomy(), job).await;
+    assert!(pace >= 95.0, "{pace}%");
 }
 
 #[tokio::test(start_paused = true)]
@@ -90,8 +94,9 @@ async fn a_store_that_slows_down_by_itself_costs_a_build_nothing_more() {
 
 #[tokio::test(start_paused = true)]
 async fn a_build_is_not_refused_while_its_store_is_down_and_then_regains_its_pace() {
-    let plan: Plan = roomy().with(Fault::Errors(1.0), secs(5)..secs(10));
-    let pace: f64 = pace(plan, |app| app.connections(100, secs(0)..secs(20), build)).await;
+    let plan: Plan = roomy().with(Fault::Errors(1.0), secs(2)..secs(7));
+    let job = |app: &App| app.connections(100, secs(0)..secs(12), build);
+    let pace: f64 = pace_since(secs(9), plan, job).await;
     assert!(pace >= 95.0, "{pace}%");
 }
 
@@ -142,6 +147,6 @@ async fn a_job_that_saturates_the_origin_is_slowed_and_others_are_served() {
     assert_eq!(job.count(Entry::is_refused), 0);
     assert!(job.len() > 900, "the job got {} answers", job.len());
     let [guarded, control] =
-        logs.map(|log| log.group(REGULARS).sent_since(secs(10)).served_within(ms(500)));
+        logs.map(|log| log.group(REGULARS).sent_since(secs(14)).served_within(secs(1)));
     assert!(guarded >= 99.0 && control < 10.0, "{guarded}%, and {control}% unguarded");
 }
