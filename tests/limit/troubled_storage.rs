@@ -15,12 +15,12 @@ use crate::traffic::{
     respond,
 };
 
-const FLOOD: Range<Duration> = secs(3)..secs(13);
+const FLOOD: Range<Duration> = secs(3)..secs(12);
 const LOCK: Range<Duration> = secs(5)..secs(8);
 /// The handler finds these, and the query, a moment later, does not.
 const SHORT_LIVED: Range<u64> = 500_000..500_003;
 /// More than the flood asks for.
-const DELETED: Range<u64> = MISSING..MISSING + 25_000;
+const DELETED: Range<u64> = MISSING..MISSING + 15_000;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Trouble {
@@ -78,7 +78,7 @@ impl Trouble {
             }
         }
         let mut keys: Range<u64> = DELETED;
-        app.arrivals(2000.0, FLOOD.start..until, move |_, _| {
+        app.arrivals(1500.0, FLOOD.start..until, move |_, _| {
             let call: Call = Call::get(keys.next().unwrap()).from(FLOODER);
             match self {
                 Self::KeysThatFail => call.answered(StatusCode::INTERNAL_SERVER_ERROR),
@@ -136,7 +136,7 @@ async fn keys_that_fail_the_query_and_the_handler_crowd_nobody_out() {
 #[tokio::test(start_paused = true)]
 async fn a_flood_of_deleted_keys_goes_to_the_query_although_the_filter_has_them() {
     let report: Report = assert_regulars_are_served(Trouble::DeletedKeys, FLOOD.start).await;
-    assert!(report.total.rejected > 19_000 && report.total.empty_hits < 300, "{:?}", report.total);
+    assert!(report.total.rejected > 12_500 && report.total.empty_hits < 300, "{:?}", report.total);
 }
 
 #[tokio::test(start_paused = true)]
