@@ -269,6 +269,13 @@ async fn a_pause_of_the_origin_in_a_flood_is_soon_over() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_flood_that_begins_during_a_pause_is_held_once_its_first_wave_is_worked_off() {
+    // No answer has armed the limit, so all 1,000 connections get in, which is 10 s of work.
+    let pause: Range<Duration> = FLOOD.start - ms(500)..FLOOD.start + ms(2500);
+    assert_recovers(pause.clone(), ms(40), pause.end + secs(35)).await;
+}
+
+#[tokio::test(start_paused = true)]
 async fn the_report_shows_the_limit_at_work_and_names_the_flooder() {
     let app: App = App::start(Guard::DropIn, Plan::FRAGILE);
     app.regulars(50.0, secs(0)..secs(20));

@@ -108,7 +108,7 @@ async fn assert_regulars_are_served(trouble: Trouble, since: Duration) -> Report
     assert_eq!(needs_nothing, trouble == Trouble::DeletedKeys, "{trouble:?}");
 
     let control: App = App::start(Guard::None, trouble.plan());
-    let control: Log = control.run(|app| trouble.send(app, since + secs(2))).await;
+    let control: Log = control.run(|app| trouble.send(app, since + secs(3))).await;
     let served: f64 = control.group(REGULARS).sent_since(since).served_within(secs(1));
     assert!(served < 60.0, "{trouble:?}: {served}% were served unguarded");
     report
