@@ -10,6 +10,7 @@ use futures::future::join_all;
 use futures::stream::FuturesUnordered;
 use http::{Request, Response, StatusCode};
 use hyper::body::Incoming;
+use tokio::time::timeout;
 use tower::ServiceBuilder;
 use tower_miss_guard::Keyspace;
 use tower_miss_guard::http::{UrlPath, by_url};
@@ -18,7 +19,8 @@ use crate::interfaces::{HANGING, load};
 use crate::nginx::Nginx;
 use crate::support::client::{Answer, Client, request};
 use crate::support::serve;
-use crate::traffic::key_of;
+use crate::support::time::secs;
+use crate::support::traffic::key_of;
 
 const FLOODER: &str = "203.0.113.1";
 const REGULAR: &str = "203.0.113.2";
@@ -81,8 +83,7 @@ async fn home_pages_after_refusals(refuses_with_503: bool) -> Vec<Answer> {
 async fn refusals_take_neither_instance_out_of_service() {
     let both =
         async { tokio::join!(home_pages_after_refusals(false), home_pages_after_refusals(true)) };
-    let (pages, with_503s) =
-        tokio::time::timeout(crate::origin::secs(50), both).await.expect("the flood was refused");
+    let (pages, with_503s) = timeout(secs(50), both).await.expect("the flood was refused");
 
     assert!(pages.iter().all(|page| page.status == 200), "{pages:?}");
     let instances: BTreeSet<&Bytes> = pages.iter().map(|page| &page.body).collect();

@@ -13,7 +13,7 @@ use tower_miss_guard::report::LimitHealth;
 use tower_miss_guard::{Caller, Keyspace, plain};
 
 use crate::interfaces::{HANGING, load};
-use crate::origin::{ms, secs};
+use crate::support::time::{ms, secs};
 
 type Answer = Result<Option<()>, &'static str>;
 

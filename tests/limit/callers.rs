@@ -7,7 +7,7 @@ use tower::{Layer, ServiceExt, service_fn};
 use tower_miss_guard::http::{HttpLookup, UrlPath, by_url};
 use tower_miss_guard::{Caller, Keyspace};
 
-use crate::traffic::{Call, respond};
+use crate::support::traffic::{Call, respond};
 
 #[derive(Clone, Hash)]
 struct UserId(u32);

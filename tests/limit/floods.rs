@@ -8,8 +8,9 @@ use http::{Method, StatusCode};
 use tower_miss_guard::report::{Advice, Report};
 use tower_miss_guard::{AlarmState, Keyspace, http::by_url};
 
-use crate::origin::{Fault, Origin, Plan, ms, secs};
-use crate::traffic::{
+use crate::support::origin::{Fault, Origin, Plan};
+use crate::support::time::{ms, secs};
+use crate::support::traffic::{
     Account, App, Call, FLOODER, FRESH, Guard, Log, MISSING, POPULAR, REGULARS, address,
     beside_control, by_id, table,
 };

@@ -7,8 +7,11 @@ use std::time::Duration;
 use http::Method;
 use tower_miss_guard::{Filter, Keyspace, NewKeys, Source};
 
-use crate::origin::{Fault, Origin, Plan, ms, secs};
-use crate::traffic::{App, Call, Entry, FLOODER, Guard, Log, SCANNED, beside_control, by_id};
+use crate::support::origin::{Fault, Origin, Plan};
+use crate::support::time::{ms, secs};
+use crate::support::traffic::{
+    App, Call, Entry, FLOODER, Guard, Log, SCANNED, beside_control, by_id,
+};
 
 pub const HONEST: &str = "honest";
 

@@ -11,8 +11,8 @@ use tower::{Layer, ServiceBuilder, ServiceExt, service_fn};
 use tower_miss_guard::http::by_url;
 use tower_miss_guard::{Caller, Keyspace, MissLimitLayer, Outcome, plain};
 
-use crate::origin::{ms, secs};
-use crate::traffic::{App, Call, Log, by_id, key_of, respond};
+use crate::support::time::{ms, secs};
+use crate::support::traffic::{App, Call, Log, by_id, key_of, respond};
 
 /// Lookups of the keys from here on never end.
 pub const HANGING: u64 = 1000;

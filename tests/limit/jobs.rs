@@ -7,8 +7,9 @@ use fastrand::Rng;
 use http::{Method, StatusCode};
 
 use crate::harmless::{HONEST, assert_as_good_as_unguarded};
-use crate::origin::{Fault, Plan, ms, secs};
-use crate::traffic::{App, Call, Entry, FLOODER, Guard, Log, REGULARS, beside_control};
+use crate::support::origin::{Fault, Plan};
+use crate::support::time::{ms, secs};
+use crate::support::traffic::{App, Call, Entry, FLOODER, Guard, Log, REGULARS, beside_control};
 
 const RUN: Range<Duration> = secs(0)..secs(6);
 

@@ -1,10 +1,5 @@
 //! The miss limit through the real layers, on paused time. `MISS_GUARD_SEED` picks other traffic.
 
-#[path = "../support/origin.rs"]
-mod origin;
-#[path = "../support/traffic.rs"]
-mod traffic;
-
 mod balancer;
 mod bounds;
 mod callers;

@@ -7,8 +7,9 @@ use tower_miss_guard::http::by_url;
 use tower_miss_guard::report::LimitHealth;
 use tower_miss_guard::{Keyspace, KeyspaceBuilder, Mode, plain};
 
-use crate::origin::{Origin, Plan, ms, secs};
-use crate::traffic::{App, Call, FLOODER, Guard, Log, by_id, table};
+use crate::support::origin::{Origin, Plan};
+use crate::support::time::{ms, secs};
+use crate::support::traffic::{App, Call, FLOODER, Guard, Log, by_id, table};
 
 #[tokio::test(start_paused = true)]
 async fn in_shadow_mode_the_handler_answers_every_request() {

@@ -5,8 +5,9 @@ use std::time::Duration;
 use tower_miss_guard::http::{UrlPath, by_url};
 use tower_miss_guard::{Keyspace, KeyspaceBuilder};
 
-use crate::origin::{Origin, Plan, ms, secs};
-use crate::traffic::{App, Call, Entry, FLOODER, Log, POPULAR, REGULARS};
+use crate::support::origin::{Origin, Plan};
+use crate::support::time::{ms, secs};
+use crate::support::traffic::{App, Call, Entry, FLOODER, Log, POPULAR, REGULARS};
 
 const ALLOWED: u32 = 30;
 

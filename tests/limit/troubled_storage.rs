@@ -9,8 +9,9 @@ use tower::{Layer, ServiceBuilder, service_fn};
 use tower_miss_guard::report::{Advice, Report};
 use tower_miss_guard::{BoxError, Filter, Keyspace, KeyspaceBuilder, NewKeys, Source};
 
-use crate::origin::{Fault, Origin, Plan, ms, secs};
-use crate::traffic::{
+use crate::support::origin::{Fault, Origin, Plan};
+use crate::support::time::{ms, secs};
+use crate::support::traffic::{
     Account, App, Call, Entry, FLOODER, Guard, Log, MISSING, POPULAR, REGULARS, by_id, handle,
     respond,
 };
@@ -20,7 +21,7 @@ const LOCK: Range<Duration> = secs(5)..secs(8);
 /// The handler finds these, and the query, a moment later, does not.
 const SHORT_LIVED: Range<u64> = 500_000..500_003;
 /// More than the flood asks for.
-const DELETED: Range<u64> = MISSING..MISSING + 15_000;
+const DELETED: Range<u64> = MISSING..MISSING + 20_000;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Trouble {

@@ -2,8 +2,6 @@
 //!
 //! It serves work in the order that it came, and goes on working for clients that have gone.
 
-#![allow(dead_code, reason = "each test program uses a part")]
-
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::f64::consts::TAU;
@@ -15,13 +13,7 @@ use fastrand::Rng;
 use http::StatusCode;
 use tokio::time::{Instant, Sleep, sleep_until};
 
-pub const fn ms(millis: u64) -> Duration {
-    Duration::from_millis(millis)
-}
-
-pub const fn secs(seconds: u64) -> Duration {
-    Duration::from_secs(seconds)
-}
+use super::time::ms;
 
 /// `MISS_GUARD_SEED` picks other traffic and other service times.
 pub fn seed() -> u64 {

@@ -12,8 +12,6 @@
 //! The same calls of `arrivals` and `burst` send the same requests at the same times to any app.
 //! An address is only a value in a request's extensions: no socket is opened.
 
-#![allow(dead_code, reason = "each test program uses a part")]
-
 use std::convert::Infallible;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::ops::Range;
@@ -34,7 +32,8 @@ use tower_miss_guard::{
     BoxError, Filter, Key, Keyspace, KeyspaceBuilder, NewKeys, Outcome, Source,
 };
 
-use super::origin::{Origin, Plan, ms, rng, secs};
+use super::origin::{Origin, Plan, rng};
+use super::time::{ms, secs};
 
 /// The keys that a table's scan finds.
 pub const SCANNED: Range<u64> = 0..5000;

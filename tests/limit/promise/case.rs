@@ -6,8 +6,9 @@ use std::time::Duration;
 use fastrand::Rng;
 use http::{Method, StatusCode};
 
-use crate::origin::{Fault, Plan, ms, rng};
-use crate::traffic::{App, Call, FLOODER, Guard};
+use crate::support::origin::{Fault, Plan, rng};
+use crate::support::time::ms;
+use crate::support::traffic::{App, Call, FLOODER, Guard};
 
 const GUARDS: &[Guard] = &[
     Guard::DropIn,

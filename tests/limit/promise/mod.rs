@@ -10,8 +10,9 @@ use tokio::runtime::{Builder, Runtime};
 use tower_miss_guard::report::LimitHealth;
 
 use self::case::Case;
-use crate::origin::{Origin, secs, seed};
-use crate::traffic::{App, Call, Entry, Log, POPULAR};
+use crate::support::origin::{Origin, seed};
+use crate::support::time::secs;
+use crate::support::traffic::{App, Call, Entry, Log, POPULAR};
 
 const CASES: u64 = 40;
 /// Nobody waits once this long has passed since the last fault or flood.

@@ -7,8 +7,8 @@ use std::time::Duration;
 use http::StatusCode;
 
 use super::case::Case;
-use crate::origin::{ms, secs};
-use crate::traffic::{Entry, FRESH, Log, MISSING, POPULAR};
+use crate::support::time::{ms, secs};
+use crate::support::traffic::{Entry, FRESH, Log, MISSING, POPULAR};
 
 const LONGEST_HOLD: Duration = ms(250);
 /// Before a table's request comes to the limit, it can wait this long for the confirm query.
