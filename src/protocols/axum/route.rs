@@ -52,31 +52,32 @@ impl Route {
     /// layer outside a nested router runs before `NestedPath` is set, so it needs the whole route.
     #[inline]
     pub(super) fn matches(&self, head: &Head<'_>) -> bool {
-        let route = matched(head);
-        let own = route.is_some_and(|route| {
+        let route: Option<&str> = matched(head);
+        let is_own: bool = route.is_some_and(|route| {
             route == self.template || local_route(head, route) == Some(&self.template)
         });
-        if own {
+        if is_own {
             self.seen.first();
         } else if !self.seen.has_happened() && !self.warned.has_happened() {
             self.diagnose(head, route);
         }
-        own
+        is_own
     }
 
     /// `/{id}` in a nested router could be `/users/{id}` or `/orders/{id}`.
     pub(super) fn is_certain(&self, head: &Head<'_>) -> bool {
-        let certain = self.names_kind || matched(head) == Some(&self.template);
-        if !certain && self.warned.first() {
+        let is_certain: bool = self.names_kind || matched(head) == Some(&self.template);
+        if !is_certain && self.warned.first() {
             tracing::warn!(
                 route = self.template,
                 full = matched(head),
                 "no key is rejected on a route this vague; give the lookup the full route"
             );
         }
-        certain
+        is_certain
     }
 
+    /// Warns if a request that did not match shows that none ever will.
     #[cold]
     fn diagnose(&self, head: &Head<'_>, matched: Option<&str>) {
         // This runs for every request while the route is idle, so it must not allocate.
