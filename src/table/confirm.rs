@@ -1,20 +1,18 @@
 //! The confirm query. The database answers with positions, so a key is returned as it was asked.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
-
-use tokio::time::Instant;
 
 use super::dialect::{Asked, CHANGED, Inspection, Statements, UNCHANGED};
 use super::driver::Row;
 use super::error::TableError;
 use super::inspector::Inspector;
 use super::key::TableKey;
+use super::pause::Pause;
 use super::session::Session;
 use super::target::Target;
 use crate::confirm::query::Confirmation;
 use crate::error::BoxError;
-use crate::sync::lock;
 
 /// A batch of very long keys is split, to stay well under MySQL's `max_allowed_packet`.
 const MAX_STATEMENT_BYTES: usize = 1 << 20;
@@ -23,13 +21,10 @@ const BYTES_AROUND_VALUE: usize = 40;
 /// How long calls fail with no statement after a refusal, so that a flood does not inspect a table
 /// again for each call.
 const PAUSE_AFTER_REFUSAL: Duration = Duration::from_millis(500);
-/// The same after a call has held a shared connection up to its time limit.
-const PAUSE_AFTER_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(super) struct Confirm {
     inspector: Arc<Inspector>,
-    /// The error that calls fail with, and until when.
-    pause: Mutex<Option<(TableError, Instant)>>,
+    pause: Pause,
 }
 
 #[derive(Clone, Copy)]
@@ -41,20 +36,21 @@ enum Presence {
 
 impl Confirm {
     pub(super) fn new(inspector: Arc<Inspector>) -> Self {
-        Self { inspector, pause: Mutex::default() }
+        Self { inspector, pause: Pause::default() }
     }
 
     pub(super) async fn call<K: TableKey>(
         self: Arc<Self>,
         keys: Vec<K>,
     ) -> Result<Confirmation<K>, BoxError> {
-        if let Some((error, until)) = &*lock(&self.pause)
-            && Instant::now() < *until
+        self.pause.check()?;
+        let asked: Result<Vec<Presence>, TableError> = self.inspect_and_ask(&keys).await;
+        if let Err(error) = &asked
+            && !error.is_outage()
         {
-            return Err(error.clone().into());
+            self.pause.begin(error, PAUSE_AFTER_REFUSAL);
         }
-        let presences: Vec<Presence> =
-            self.inspect_and_ask(&keys).await.inspect_err(|error| self.pause_after(error))?;
+        let presences: Vec<Presence> = asked?;
         let mut answer: Confirmation<K> = Confirmation { existing: Vec::new(), unsure: Vec::new() };
         for (key, presence) in keys.into_iter().zip(presences) {
             match presence {
@@ -68,15 +64,6 @@ impl Confirm {
 
     fn session(&self) -> &Session {
         &self.inspector.connections.calls
-    }
-
-    fn pause_after(&self, error: &TableError) {
-        let pause: Duration = match error {
-            TableError::TooSlow(_) if self.session().is_shared() => PAUSE_AFTER_TIMEOUT,
-            _ if error.is_outage() => return,
-            _ => PAUSE_AFTER_REFUSAL,
-        };
-        *lock(&self.pause) = Some((error.clone(), Instant::now() + pause));
     }
 
     async fn inspect_and_ask<K: TableKey>(&self, keys: &[K]) -> Result<Vec<Presence>, TableError> {

@@ -51,7 +51,11 @@ impl<DB: Database> Connect for Pool<DB> {
 
 impl Connect for Connections {
     fn connections(&self) -> Connections {
-        self.clone()
+        Self {
+            calls: self.calls.for_another_table(),
+            scans: self.scans.for_another_table(),
+            ..self.clone()
+        }
     }
 }
 

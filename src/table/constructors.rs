@@ -10,7 +10,7 @@ use super::connections::{Connect, Connections, Sharing};
 use super::error::TableError;
 use super::inspector::Inspector;
 use super::key::TableKey;
-use super::scan::{Scan, Trial};
+use super::scan::Scan;
 use super::session::Session;
 use super::target::Target;
 use super::trial::{Tried, try_table};
@@ -76,10 +76,7 @@ impl<K> Keyspace<K> {
         if !session.is_shared() {
             session.release().await;
         }
-        let builder: KeyspaceBuilder<K> = builder(inspector, Trial::Passed);
-        let Some(rows) = tried.rows else { return Ok(builder) };
-        // A key beyond the estimate costs over four times the memory of a spare place.
-        Ok(builder.adjust_filter(|filter| filter.expected_keys(rows.saturating_add(rows / 20))))
+        Ok(builder(inspector, Some(tried)))
     }
 
     /// [`for_table`](Self::for_table) that does not wait for the database, like sqlx's `connect_lazy`.
@@ -92,7 +89,7 @@ impl<K> Keyspace<K> {
     /// # Ok(()) }
     /// ```
     ///
-    /// The keyspace tries the table about once a second, and rejects nothing until the table has passed
+    /// The keyspace tries the table at least every 10 s, and rejects nothing until the table has passed
     /// the same inspection. So the app can start while the database is down, or before its migrations.
     /// Meanwhile a warning is logged, and the [report](Self::report) has the cause in
     /// `filter.rebuild_error`, and in `confirm.last_error` once the query has been called.
@@ -112,7 +109,7 @@ impl<K> Keyspace<K> {
     where
         K: TableKey,
     {
-        Ok(builder(inspector::<K>(database.connections(), table, columns)?, Trial::NotRun))
+        Ok(builder(inspector::<K>(database.connections(), table, columns)?, None))
     }
 
     /// [`for_table`](Self::for_table) for an app that has no sqlx 0.9 pool, such as one on Diesel.
@@ -190,16 +187,20 @@ async fn try_until_started(inspector: &Inspector, session: &Session) -> Result<T
     }
 }
 
-fn builder<K: TableKey>(inspector: Arc<Inspector>, trial: Trial) -> KeyspaceBuilder<K> {
-    let scan: Arc<Scan> = Arc::new(Scan::new(inspector.clone(), trial));
+fn builder<K: TableKey>(inspector: Arc<Inspector>, tried: Option<Tried>) -> KeyspaceBuilder<K> {
+    let scan: Arc<Scan> = Arc::new(Scan::new(inspector.clone(), tried.is_some()));
+    let mut filter: Filter<K> =
+        Filter::bloom(move |sink| scan.clone().run(sink), NewKeys::Confirmed);
+    if let Some(Tried { rows: Some(rows), .. }) = tried {
+        // A key beyond the estimate costs over four times the memory of a spare place.
+        filter = filter.expected_keys(rows.saturating_add(rows / 20));
+    }
     let confirm: Arc<Confirm> = Arc::new(Confirm::new(inspector.clone()));
     let calls: Session = inspector.connections.calls.clone();
-    Keyspace::builder(inspector.target.keyspace_name.clone())
-        .filter(Filter::bloom(move |sink| scan.clone().run(sink), NewKeys::Confirmed))
-        .confirm_exactly(
-            inspector.connections.dialect.statements_per_call(),
-            move |keys| confirm.clone().call(keys),
-            // The handlers may have moved to a new primary.
-            move || calls.reconnect(),
-        )
+    Keyspace::builder(inspector.target.keyspace_name.clone()).filter(filter).confirm_exactly(
+        inspector.connections.dialect.statements_per_call(),
+        move |keys| confirm.clone().call(keys),
+        // The handlers may have moved to a new primary.
+        move || calls.reconnect(),
+    )
 }

@@ -10,6 +10,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::driver::{Driver, Limits, Row, classify};
 use super::error::TableError;
+use super::pause::Pause;
 
 /// A connection is dead if it is silent for this long after the server must have ended its statement.
 /// Any sooner, and abandoned statements would pile up on the server.
@@ -31,8 +32,8 @@ pub(super) struct Link<DB: Driver> {
     open: Option<Open<DB>>,
     /// The answer of [`Driver::must_borrow`], once it is known.
     must_borrow: Option<bool>,
-    /// Why and when the last attempt to connect failed, if it did.
-    failure: Option<(TableError, Instant)>,
+    last_connect_failed: bool,
+    connect_pause: Pause,
 }
 
 struct Open<DB: Driver> {
@@ -44,7 +45,14 @@ struct Open<DB: Driver> {
 
 impl<DB: Driver> Link<DB> {
     pub(super) fn new(pool: Pool<DB>, limits: Limits) -> Self {
-        Self { pool, limits, open: None, must_borrow: None, failure: None }
+        Self {
+            pool,
+            limits,
+            open: None,
+            must_borrow: None,
+            last_connect_failed: false,
+            connect_pause: Pause::default(),
+        }
     }
 
     pub(super) fn is_open(&self) -> bool {
@@ -119,19 +127,18 @@ impl<DB: Driver> Link<DB> {
     }
 
     async fn connect(&mut self) -> Result<Open<DB>, TableError> {
-        if let Some((error, time)) = &self.failure
-            && time.elapsed() < CONNECT_GAP
-        {
-            return Err(error.clone());
-        }
+        self.connect_pause.check()?;
         let opened: Result<Open<DB>, TableError> = self.open_and_set_up().await;
-        self.failure = opened.as_ref().err().map(|error| (error.clone(), Instant::now()));
+        self.last_connect_failed = opened.is_err();
+        if let Err(error) = &opened {
+            self.connect_pause.begin(error, CONNECT_GAP);
+        }
         opened
     }
 
     async fn open_and_set_up(&mut self) -> Result<Open<DB>, TableError> {
         // While the server is down, this fails at once, where sqlx would keep trying.
-        if self.failure.is_some() {
+        if self.last_connect_failed {
             probe(&self.pool).await?;
         }
         let options: Arc<Options<DB>> = self.pool.connect_options();

@@ -13,39 +13,30 @@
 //!
 //! For many tables in one database, share [`Connections`] among them.
 
-// A module imports only from those below it.
+// `constructors` wires a `scan` and a `confirm` query to an `inspector`. They get their SQL from a
+// `dialect`, and queue it in a `session`, whose `link` runs it through a `driver`. Each of these
+// imports only from those after it. A database's own module is its dialect and its driver.
+mod confirm;
+mod connections;
 mod constructors;
-
+mod dialect;
+mod driver;
+mod error;
+mod inspector;
+mod key;
+mod link;
 #[cfg(feature = "mysql")]
 mod mysql;
+mod name;
+mod pause;
 #[cfg(feature = "postgres")]
 mod postgres;
+mod scan;
+mod session;
 #[cfg(feature = "sqlite")]
 mod sqlite;
-
-mod scan;
-
-mod trial;
-
-mod confirm;
-
-mod inspector;
-
-mod connections;
-
-mod dialect;
-
-mod session;
-
-mod link;
-
-mod driver;
-mod key;
 mod target;
-
-mod name;
-
-mod error;
+mod trial;
 mod value;
 
 pub use self::connections::{Connect, Connections, Database};

@@ -3,10 +3,11 @@
 //! A page comes as one value, since a driver spends far more on each row than on each byte. A key
 //! that is written behind the scan is left out of the filter, and the confirm query finds it.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
 use super::dialect::Inspection;
 use super::driver::Row;
@@ -15,10 +16,9 @@ use super::inspector::Inspector;
 use super::key::TableKey;
 use super::session::Session;
 use super::target::Target;
-use super::trial::try_table;
+use super::trial::{Tried, try_table};
 use super::value::Value;
 use crate::KeySink;
-use crate::sync::lock;
 
 /// What a page aims at. A migration, or another table's scan, waits for the page that is being read.
 const PAGE_TIME: Duration = Duration::from_millis(50);
@@ -26,23 +26,11 @@ const PAGE_BYTES: usize = 256 * 1024;
 const MIN_ROWS: usize = 1000;
 /// If each page sorts the whole table, a small one is no quicker.
 const MIN_ROWS_WHEN_SORTED: usize = 100_000;
-/// How often a scan tries a table that has yet to pass, and for how long. That is under the default
-/// `stall_timeout`.
-const TRIAL_GAP: Duration = Duration::from_secs(1);
-const TRIAL_PATIENCE: Duration = Duration::from_secs(300);
 
 pub(super) struct Scan {
     inspector: Arc<Inspector>,
-    trial: Mutex<Trial>,
-}
-
-/// How [`try_table`] has gone so far.
-#[derive(Clone, PartialEq, Eq)]
-pub(super) enum Trial {
-    NotRun,
-    /// With the error that the report shows.
-    Failed(String),
-    Passed,
+    /// False in the lazy form, until the table has passed [`try_table`].
+    was_tried: AtomicBool,
 }
 
 /// Where a page begins, and how many rows it may have.
@@ -58,8 +46,8 @@ struct Page {
 }
 
 impl Scan {
-    pub(super) fn new(inspector: Arc<Inspector>, trial: Trial) -> Self {
-        Self { inspector, trial: Mutex::new(trial) }
+    pub(super) fn new(inspector: Arc<Inspector>, was_tried: bool) -> Self {
+        Self { inspector, was_tried: was_tried.into() }
     }
 
     pub(super) async fn run<K: TableKey>(
@@ -75,30 +63,13 @@ impl Scan {
         &self.inspector.connections.scans
     }
 
-    /// The wait between failed scans doubles, up to minutes, but a table that comes late should be
-    /// scanned at once. So a scan fails only to report a new cause, and otherwise keeps trying.
     async fn inspect(&self) -> Result<Arc<Inspection>, TableError> {
-        let before: Trial = lock(&self.trial).clone();
-        if before == Trial::Passed {
+        if self.was_tried.load(Relaxed) {
             return self.inspector.inspect(self.session()).await;
         }
-        let began: Instant = Instant::now();
-        loop {
-            let error: TableError = match try_table(&self.inspector, self.session()).await {
-                Ok(tried) => {
-                    *lock(&self.trial) = Trial::Passed;
-                    return Ok(tried.inspection);
-                }
-                Err(error) => error,
-            };
-            let failed: Trial = Trial::Failed(error.to_string());
-            if failed != before || began.elapsed() >= TRIAL_PATIENCE {
-                *lock(&self.trial) = failed;
-                return Err(error);
-            }
-            self.session().release().await;
-            sleep(TRIAL_GAP).await;
-        }
+        let tried: Tried = try_table(&self.inspector, self.session()).await?;
+        self.was_tried.store(true, Relaxed);
+        Ok(tried.inspection)
     }
 
     async fn read_into<K: TableKey>(&self, mut sink: KeySink<K>) -> Result<(), TableError> {

@@ -16,6 +16,7 @@ use tokio::time::{Instant, sleep};
 use super::driver::{Driver, Limits, Row};
 use super::error::TableError;
 use super::link::Link;
+use super::pause::Pause;
 
 const IDLE_TIMEOUT: Duration = Duration::from_secs(10);
 /// Further callers wait for room, in order.
@@ -23,20 +24,30 @@ const QUEUE_LENGTH: usize = 16;
 /// On a shared connection, a locked table is tried this often, for up to [`LOCK_PATIENCE`].
 const LOCK_RETRY_GAP: Duration = Duration::from_millis(200);
 const LOCK_PATIENCE: Duration = Duration::from_secs(10);
+/// A table whose statement has held a shared connection up to its time limit gets no turn for this long.
+const PAUSE_AFTER_TIMEOUT: Duration = Duration::from_secs(5);
 
 type Answer = Result<Vec<Row>, TableError>;
 
 enum Request {
-    Run(Arc<str>, oneshot::Sender<Answer>),
+    Run(Turn),
     Release,
 }
 
-/// Dropping its last clone closes the connection.
+struct Turn {
+    sql: Arc<str>,
+    reply: oneshot::Sender<Answer>,
+    /// The table's own. The task begins it, since the caller may have gone by the time limit.
+    pause: Arc<Pause>,
+}
+
+/// One table's handle on the queue. Dropping the last handle closes the connection.
 #[derive(Clone)]
 pub struct Session {
     requests: mpsc::Sender<Request>,
     wants_new_connection: Arc<AtomicBool>,
     is_shared: bool,
+    pause: Arc<Pause>,
 }
 
 impl Session {
@@ -45,7 +56,11 @@ impl Session {
         let (requests, queue) = mpsc::channel(QUEUE_LENGTH);
         let wants_new_connection: Arc<AtomicBool> = Arc::default();
         tokio::spawn(serve(pool.clone(), limits, queue, wants_new_connection.clone()));
-        Self { requests, wants_new_connection, is_shared: limits.is_shared }
+        Self { requests, wants_new_connection, is_shared: limits.is_shared, pause: Arc::default() }
+    }
+
+    pub(super) fn for_another_table(&self) -> Self {
+        Self { pause: Arc::default(), ..self.clone() }
     }
 
     pub(super) fn is_shared(&self) -> bool {
@@ -92,7 +107,8 @@ impl Session {
     async fn take_turn(&self, sql: Arc<str>) -> Answer {
         let (reply, answer) = oneshot::channel();
         // If the task has ended, this drops `reply`.
-        let _ = self.requests.send(Request::Run(sql, reply)).await;
+        let _ =
+            self.requests.send(Request::Run(Turn { sql, reply, pause: self.pause.clone() })).await;
         answer.await.unwrap_or_else(|_| Err(TableError::Connect(sqlx::Error::PoolClosed.into())))
     }
 }
@@ -114,16 +130,28 @@ async fn serve<DB: Driver>(
             () = sleep(idle_timeout), if link.is_open() => Some(Request::Release),
         };
         match request {
-            Some(Request::Run(_, reply)) if reply.is_closed() => {}
-            Some(Request::Run(sql, reply)) => {
+            Some(Request::Run(turn)) if turn.reply.is_closed() => {}
+            Some(Request::Run(turn)) => {
                 if wants_new_connection.swap(false, SeqCst) {
                     link.retire();
                 }
-                let _ = reply.send(link.run(&sql).await);
+                let answer: Answer = run(&mut link, &turn, limits).await;
+                let _ = turn.reply.send(answer);
             }
             Some(Request::Release) if !queue.is_empty() => {}
             Some(Request::Release) => link.close().await,
             None => return link.close().await,
         }
     }
+}
+
+async fn run<DB: Driver>(link: &mut Link<DB>, turn: &Turn, limits: Limits) -> Answer {
+    turn.pause.check()?;
+    let answer: Answer = link.run(&turn.sql).await;
+    if limits.is_shared
+        && let Err(error @ TableError::TooSlow(_)) = &answer
+    {
+        turn.pause.begin(error, PAUSE_AFTER_TIMEOUT);
+    }
+    answer
 }

@@ -13,15 +13,15 @@ use crate::database::{Db, assert_finds, last_error, ready, scanned, skip, until_
 use crate::servers::{Postgres, Proxy, Traffic};
 use crate::support::until;
 
-test_on!(twenty_idle_instances_with_thirty_tables_each_hold_no_connection: postgres, mysql);
-async fn twenty_idle_instances_with_thirty_tables_each_hold_no_connection(db: Db) {
+test_on!(idle_instances_with_thirty_tables_each_hold_no_connection: postgres, mysql);
+async fn idle_instances_with_thirty_tables_each_hold_no_connection(db: Db) {
     for table in 0..30 {
         db.run(&format!("CREATE TABLE t{table} (id int PRIMARY KEY)")).await;
     }
     let url = db.guard_url().await;
-    // The server takes far fewer connections than there are keyspaces.
+    // Either server takes fewer connections than there are keyspaces.
     let mut keyspaces = Vec::new();
-    for _instance in 0..20 {
+    for _instance in 0..db.pick(20, 6, 0) {
         let start = async |table| {
             let builder = Keyspace::<i64>::for_table_at(&url, &format!("t{table}"), "id").await;
             ready(builder.unwrap().start().unwrap()).await

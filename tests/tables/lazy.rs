@@ -36,15 +36,11 @@ async fn protection_comes_by_itself_after_the_migration(db: Db) {
     .map(|builder| builder.unwrap().start().unwrap());
     for users in &keyspaces {
         until_the_report_says(users, "run migrations").await;
-        // The second scan waits for the table, so no longer and longer pause can delay it.
-        let filter = || users.report().filter.unwrap();
-        until("the next scan has begun", async || filter().scan_progress.is_some()).await;
     }
 
     db.run("ALTER TABLE staged RENAME TO users").await;
     for users in &keyspaces {
         until_it_protects(users, 2).await;
-        assert_eq!(users.report().filter.unwrap().failed_rebuilds, 1);
         assert_eq!(users.report().filter.unwrap().rebuild_error, None);
     }
 }

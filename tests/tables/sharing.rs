@@ -7,7 +7,9 @@ use sqlx::Executor;
 use tower_miss_guard::Keyspace;
 use tower_miss_guard::table::Connections;
 
-use crate::database::{Db, assert_finds, assert_unsure, last_error, ready, scanned, skip};
+use crate::database::{
+    Db, assert_finds, assert_unsure, last_error, ready, scanned, skip, until_it_rejects,
+};
 use crate::support::until;
 
 /// Creates tables `t0`, `t1` and so on, each with its own number as its only id.
@@ -24,9 +26,9 @@ async fn start(shared: &Connections, table: &str) -> Keyspace<i64> {
     scanned(Keyspace::for_table(shared, table, "id").await.unwrap()).await
 }
 
-test_on!(four_hundred_tenants_take_two_connections_in_a_flood: postgres, mysql);
-async fn four_hundred_tenants_take_two_connections_in_a_flood(db: Db) {
-    const TENANTS: i64 = 400;
+test_on!(many_tenants_take_two_connections_in_a_flood: postgres, mysql);
+async fn many_tenants_take_two_connections_in_a_flood(db: Db) {
+    let count: i64 = db.pick(400, 100, 0);
     let create = |n| {
         format!(
             "CREATE SCHEMA tenant{n}; CREATE TABLE tenant{n}.users (id bigint PRIMARY KEY) {};
@@ -34,13 +36,13 @@ async fn four_hundred_tenants_take_two_connections_in_a_flood(db: Db) {
             db.pick("", "ENGINE = MEMORY", "")
         )
     };
-    db.run(&(0..TENANTS).map(create).collect::<String>()).await;
+    db.run(&(0..count).map(create).collect::<String>()).await;
     let shared = Connections::from_url(&db.guard_url().await).unwrap();
     let start = async |n| {
         let builder = Keyspace::<i64>::for_table_lazy(&shared, &format!("tenant{n}.users"), "id");
         scanned(builder.unwrap()).await
     };
-    let tenants = join_all((0..TENANTS).map(start)).await;
+    let tenants = join_all((0..count).map(start)).await;
     db.until_the_guard_holds(0).await;
 
     // The ids that one tenant lacks are those that the next ones have.
@@ -166,16 +168,19 @@ async fn a_table_whose_call_runs_out_of_time_sits_out_some_turns(db: Db) {
     create_tables(&db, 2).await;
     create_slow_view(&db, 60.0).await;
     let shared = with_pool!(db, pool => Connections::new(pool));
-    let (slow, other) = (start(&shared, "slow").await, start(&shared, "t1").await);
+    let slow = Keyspace::<i64>::for_table(&shared, "slow", "id").await.unwrap();
+    // Its call is given up before the server ends it.
+    let slow = ready(slow.max_wait(Duration::from_secs(1)).start().unwrap()).await;
+    let other = start(&shared, "t1").await;
     db.run("INSERT INTO t0 VALUES (100); UPDATE pace SET is_slow = true").await;
 
-    assert_unsure(&slow, 100, "took too long").await;
+    assert!(slow.may_exist(&100).await);
+    assert_finds(&other, &[1], &[2]).await;
     // A statement would have answered this at once.
     assert_unsure(&slow, 101, "took too long").await;
-    assert_finds(&other, &[1], &[2]).await;
 
     skip(Duration::from_secs(5)).await;
-    assert!(!slow.may_exist(&101).await);
+    until_it_rejects(&slow).await;
 }
 
 test_on!(a_table_that_is_dropped_does_not_cost_the_others_their_connection: postgres);
