@@ -20,6 +20,8 @@ use self::measure::Heap;
 
 /// A bitmap's own counts are 16 bits wide, so it may ask for 256 KiB before it meets the file's end.
 const MOST_BYTES: usize = 512 << 10;
+/// Past this, a small set has only the bits of a Bloom filter, which may be anything.
+const SET_FIELD_BYTES: usize = 96;
 const LIES: [u64; 5] = [0xFFFF, 1 << 21, (1 << 32) - 1, 1 << 40, u64::MAX];
 
 struct Kind {
@@ -78,9 +80,10 @@ async fn a_lying_length_is_refused_without_a_large_allocation() {
         let good = fs::read(&path).unwrap();
         assert_eq!(offer(kind, &good, &path).await, None);
 
-        let (keyspace, highest) = (after(&good, BODY), date_at(&good) + 16);
+        let keyspace: usize = after(&good, BODY);
+        let unused: usize = date_at(&good) + 16;
         let header =
-            [BODY_LEN, BODY, keyspace, after(&good, keyspace), highest, after(&good, highest)];
+            [BODY_LEN, BODY, keyspace, after(&good, keyspace), unused, after(&good, unused)];
         for at in header.into_iter().chain(kind.lengths.iter().map(|at| set_at(&good) + at)) {
             for lie in LIES {
                 let error = offer(kind, &with_lie(&good, at, lie), &path).await;
@@ -92,7 +95,7 @@ async fn a_lying_length_is_refused_without_a_large_allocation() {
             }
         }
         // Whatever a field is for, no value in it costs memory.
-        for at in BODY..=good.len() - 8 {
+        for at in BODY..=(good.len() - 8).min(set_at(&good) + SET_FIELD_BYTES) {
             for lie in LIES {
                 offer(kind, &with_lie(&good, at, lie), &path).await;
             }
