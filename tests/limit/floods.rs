@@ -209,6 +209,17 @@ async fn many_or_forged_addresses_leave_known_keys_served_and_most_new_ones() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn the_first_wave_of_a_flood_from_2000_addresses_leaves_regulars_served() {
+    // Within half a second each address sends one request, which is 20 s of the origin's work.
+    let logs: [Log; 2] = run(Guard::DropIn, Plan::FRAGILE, |app| {
+        app.arrivals(4000.0, FLOOD.start..FLOOD.start + ms(500), from_2000_addresses);
+        app.arrivals(RATE, FLOOD, from_2000_addresses);
+    })
+    .await;
+    assert_served("4,000 a second", group(&logs, REGULARS), FLOOD.start, 98.0);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_long_flood_does_not_ratchet_the_limit_open() {
     let logs: [Log; 2] = beside_control(Guard::DropIn, Plan::fixed(1, ms(100)), |app| {
         app.regulars(5.0, secs(0)..secs(300));
