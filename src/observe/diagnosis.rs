@@ -115,7 +115,14 @@ impl Evidence<'_> {
         if self.tally.top_caller().is_some_and(|top| top.looks_like_proxy) {
             return Some(Advice::CallerLooksLikeProxy);
         }
-        Some(Advice::Limiting { refused })
+        // A guard that is out of use has a remedy, so it matters more than the limit's work.
+        match self.cause() {
+            Some(cause @ Advice::MountGuard) => Some(cause),
+            Some(cause @ Advice::Passed { reason }) if reason != PassReason::StorageSlow => {
+                Some(cause)
+            }
+            _ => Some(Advice::Limiting { refused }),
+        }
     }
 
     /// `None` if enough misses reach storage to look for the cause.

@@ -19,13 +19,20 @@ const MERGED_PERIODS: u32 = 6;
 struct Period {
     began: Moment,
     totals_before: Totals,
+    began_with_queue: bool,
     ticks_with_queue: u64,
     tally: Tally,
 }
 
 impl Period {
-    fn begin(now: Moment, totals: Totals) -> Self {
-        Self { began: now, totals_before: totals, ticks_with_queue: 0, tally: Tally::default() }
+    fn begin(now: Moment, totals: Totals, has_queue: bool) -> Self {
+        Self {
+            began: now,
+            totals_before: totals,
+            began_with_queue: has_queue,
+            ticks_with_queue: 0,
+            tally: Tally::default(),
+        }
     }
 }
 
@@ -45,7 +52,7 @@ pub(super) struct Recent {
 
 impl Recent {
     pub(super) fn new(longest: Duration, now: Moment) -> Self {
-        Self { longest, periods: [Period::begin(now, Totals::default())].into() }
+        Self { longest, periods: [Period::begin(now, Totals::default(), false)].into() }
     }
 
     fn current(&mut self) -> &mut Period {
@@ -59,7 +66,7 @@ impl Recent {
     /// Ends the current period, and begins the next.
     pub(super) fn tick(&mut self, totals: &Totals, has_queue: bool, now: Moment) {
         self.current().ticks_with_queue += u64::from(has_queue);
-        self.periods.push_back(Period::begin(now, totals.clone()));
+        self.periods.push_back(Period::begin(now, totals.clone(), has_queue));
 
         // The period that has just become too old for the alarm joins the one before, if that is short.
         let Start(alarm_start) = self.alarm_start();
@@ -99,6 +106,7 @@ impl Recent {
         Span {
             seconds: now.since(self.periods[first].began).as_secs_f64(),
             totals: totals.since(&self.periods[first].totals_before),
+            began_with_queue: self.periods[first].began_with_queue,
             ticks_with_queue: self
                 .periods
                 .range(first..)

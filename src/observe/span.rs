@@ -4,11 +4,11 @@ use super::counts::Counts;
 use crate::counters::{Counter, Event, Totals, share};
 use crate::outcome::WaitKind;
 
-#[derive(Clone, Default)]
 pub(crate) struct Span {
     pub(crate) seconds: f64,
     pub(crate) totals: Totals,
-    /// At how many ticks the miss limit had a queue.
+    /// Whether the miss limit had a queue at the start, and at how many ticks since.
+    pub(super) began_with_queue: bool,
     pub(super) ticks_with_queue: u64,
 }
 
@@ -25,7 +25,8 @@ impl Span {
     /// given up may have been waiting in it, so they say nothing of storage.
     pub(super) fn failed(&self) -> u64 {
         let counts: Counts = self.counts();
-        if self.ticks_with_queue > 0 { counts.errors } else { counts.errors + counts.cancelled }
+        let had_queue: bool = self.began_with_queue || self.ticks_with_queue > 0;
+        if had_queue { counts.errors } else { counts.errors + counts.cancelled }
     }
 
     /// Requests that the guards neither answered nor refused.

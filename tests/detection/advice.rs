@@ -181,6 +181,9 @@ async fn each_kind_appears_where_the_counts_show_it_and_not_in_the_nearest_case(
             Case { nth_request: unreadable, ..FILTERED },
             but not Case { nth_request: |nth| if nth % 10 == 0 { from(FLOODER, "GET /me") } else { get(1) }, ..FILTERED };
         Advice::Limiting { .. } => LIMITED, but not Case { keyspace: |_| users().misses_per_second(1000), ..SCAN };
+        Advice::Passed { reason: PassReason::Undisclosed } =>
+            Case { keyspace: |_| users().filter(exact_filter()).misses_per_second(10), lookup: HttpLookup::existence_is_private, ..SCAN },
+            but not Case { lookup: HttpLookup::existence_is_private, ..LIMITED };
         Advice::CallerLooksLikeProxy =>
             Case { nth_request: |nth| get(if nth % 4 == 0 { 1 } else { MISSING + nth }), ..LIMITED },
             but not Case { nth_request: |nth| if nth % 4 == 0 { from("198.51.100.1", "GET /1") } else { get(MISSING + nth) }, ..LIMITED };

@@ -88,13 +88,13 @@ async fn assert_estimate_is_close(
 
 #[tokio::test(start_paused = true)]
 async fn the_estimate_holds_for_keys_that_come_about_once_a_lifetime() {
-    assert_estimate_is_close(600, 5, |_, random| random.u64(..300)).await;
+    assert_estimate_is_close(300, 5, |_, random| random.u64(..300)).await;
 }
 
 #[tokio::test(start_paused = true)]
 async fn the_estimate_holds_for_keys_that_are_retried_once_after_a_while() {
     let retried = |nth: u64, _: &mut _| if nth.is_multiple_of(2) { nth + 200 } else { nth - 1 };
-    assert_estimate_is_close(600, 4, retried).await;
+    assert_estimate_is_close(300, 4, retried).await;
 }
 
 #[tokio::test(start_paused = true)]

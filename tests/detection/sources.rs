@@ -136,6 +136,22 @@ async fn requests_that_are_given_up_in_the_queue_of_the_limit_are_not_blamed_on_
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_flooder_who_hangs_up_on_its_whole_queue_is_not_taken_for_failing_storage() {
+    let logs: Logs = Logs::capture();
+    let users: Keyspace<u64> = users().misses_per_second(10).start().unwrap();
+    let flood = crate::site::flood(&origin(&users, StatusCode::NOT_FOUND), 300);
+    sleep(ms(2500)).await;
+    for request in flood {
+        request.abort();
+    }
+    seconds(10).await;
+    let report: Report = users.report();
+    assert!(report.total.cancelled > 200, "{:?}", report.total);
+    assert_eq!(report.missing.advice, Advice::TooFewMisses);
+    assert_eq!(logs.lines_with("fail"), 0, "{}", logs.text());
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_few_401s_many_good_writes_and_a_limit_that_is_only_armed_raise_no_alarm() {
     let users: Keyspace<u64> = users().start().unwrap();
     let alarm = users.alarm();

@@ -173,11 +173,13 @@ async fn every_rule_fires_for_the_service_in_that_trouble_and_for_no_healthy_one
     let unexpected = |alert: &&String| !expected.contains(&alert.as_str());
     // The hidden user's lookups look like a flood, and the filter then stands down for a moment.
     // The overrun service is cut off too. A slow query may time out, and leave its requests to the
-    // miss limit.
+    // miss limit, and they are given up when their flood ends.
     let is_excused = |alert: &String| {
         let (job, rule) = alert.split_once(' ').unwrap();
         match job {
-            "slow" => rule == "ConfirmQueryUnavailable" || rule.starts_with("MissLimit"),
+            "slow" => {
+                ["ConfirmQuery", "MissLimit", "Guarded"].iter().any(|it| rule.starts_with(it))
+            }
             "cut_off" => rule == "MissLimitWaitsLong",
             _ => matches!(job, "bypassed" | "overrun"),
         }

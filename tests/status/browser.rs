@@ -117,37 +117,49 @@ impl Drop for Chromium {
     }
 }
 
-/// One window.
-#[derive(Clone)]
-pub struct Browser {
+/// Dropping it leaves the page, which would otherwise go on asking for figures.
+struct Window {
     chromium: Arc<Mutex<Chromium>>,
-    window: Value,
+    handle: Value,
 }
+
+impl Window {
+    fn post(&self, path: &str, body: Value) -> Value {
+        let mut chromium = lock(&self.chromium);
+        if chromium.window != self.handle {
+            chromium.post("/window", json!({ "handle": self.handle }));
+            chromium.window = self.handle.clone();
+        }
+        chromium.post(path, body)
+    }
+}
+
+impl Drop for Window {
+    fn drop(&mut self) {
+        // A runtime's own thread may not block on another runtime.
+        let leave = || self.post("/url", json!({ "url": "about:blank" }));
+        let _ = std::thread::scope(|scope| scope.spawn(leave).join());
+    }
+}
+
+#[derive(Clone)]
+pub struct Browser(Arc<Window>);
 
 impl Browser {
     pub async fn open(url: &str) -> Self {
         let open = || {
             let chromium = Chromium::shared();
             let mut made: Value = lock(&chromium).post("/window/new", json!({ "type": "window" }));
-            Self { chromium, window: made["handle"].take() }
+            Self(Arc::new(Window { chromium, handle: made["handle"].take() }))
         };
         let browser: Self = spawn_blocking(open).await.unwrap();
         browser.visit(url).await;
         browser
     }
 
-    fn post_blocking(&self, path: &str, body: Value) -> Value {
-        let mut chromium = lock(&self.chromium);
-        if chromium.window != self.window {
-            chromium.post("/window", json!({ "handle": self.window }));
-            chromium.window = self.window.clone();
-        }
-        chromium.post(path, body)
-    }
-
     async fn post(&self, path: &'static str, body: Value) -> Value {
         let browser: Self = self.clone();
-        spawn_blocking(move || browser.post_blocking(path, body)).await.unwrap()
+        spawn_blocking(move || browser.0.post(path, body)).await.unwrap()
     }
 
     pub async fn visit(&self, url: &str) {
@@ -177,7 +189,7 @@ impl Browser {
         let expression: String = format!("String({expression})");
         let part: String = part.into();
         let holds = move || {
-            let value: Value = browser.post_blocking("/execute/sync", script(&expression));
+            let value: Value = browser.0.post("/execute/sync", script(&expression));
             if value.as_str().unwrap().contains(&part) {
                 return Ok(());
             }
@@ -202,7 +214,7 @@ impl Browser {
         let host: Value = self.evaluate("location.host").await;
         let browser: Self = self.clone();
         let errors = move || {
-            let mut chromium = lock(&browser.chromium);
+            let mut chromium = lock(&browser.0.chromium);
             let new: Value = chromium.post("/se/log", json!({ "type": "browser" }));
             chromium.errors.extend(new.as_array().unwrap().iter().map(Value::to_string));
             let is_own = |error: &&String| error.contains(host.as_str().unwrap());

@@ -98,4 +98,6 @@ async fn an_answer_that_is_no_report_makes_the_page_stale_also_while_it_is_pause
     browser.click("#pause").await;
     browser.shows(".callers li", FLOODER).await;
     assert_eq!(browser.evaluate("document.querySelectorAll('.plot .gap').length").await, 1);
+    assert!(browser.errors().await.iter().all(|error| error.contains("502")));
+    assert!(!browser.errors().await.is_empty());
 }

@@ -21,7 +21,7 @@ const ADVICE_HEADLINES = {
 };
 
 // These say no more than the banner's own figures do.
-const NO_ADVICE = ["too_few_misses", "nothing_needed", "unexplained", "requests_fail"];
+const NO_ADVICE = ["too_few_misses", "nothing_needed", "unexplained", "requests_fail", "limiting"];
 
 function headline({ alarm, recent, missing }) {
   const fault = ADVICE_HEADLINES[missing.advice.remedy];
@@ -37,7 +37,7 @@ function headline({ alarm, recent, missing }) {
 }
 
 // The largest shares of the recent requests, as a sentence.
-function whatWasSeen({ recent, recent_seconds, missing }) {
+function whatWasSeen({ recent, recent_seconds, missing, limit }) {
   const when = `In the ${lastSeconds(recent_seconds)}`;
   if (recent.calls === 0) return `${when}, no request that this keyspace guards has ended.`;
   const parts = [
@@ -53,7 +53,8 @@ function whatWasSeen({ recent, recent_seconds, missing }) {
   const largest = parts.filter(([number]) => number > 0).sort(([a], [b]) => b - a).slice(0, 4);
   const shares = largest.map(([number, what]) => `${percent(number / recent.calls)} ${what}`);
   const requests = recent.calls === 1 ? "1 request" : `${count(recent.calls)} requests`;
-  return `${when}, of ${requests}: ${shares.join("; ")}.`;
+  const queue = limit.waiting > 0 ? ` Waiting in the miss limit now: ${count(limit.waiting)}.` : "";
+  return `${when}, of ${requests}: ${shares.join("; ")}.${queue}`;
 }
 
 function banner({ advice, report }) {
@@ -65,5 +66,5 @@ function banner({ advice, report }) {
     html("div", {},
       html("strong", { role: "status" }, name),
       html("p", { class: "seen" }, whatWasSeen(report)),
-      html("p", { class: "advice" }, hasAdvice && sentence(advice))));
+      html("p", { class: "advice" }, hasAdvice && [html("b", {}, "Advice: "), ...sentence(advice)])));
 }

@@ -54,7 +54,7 @@ function chart(allSteps, now) {
       ["0", "50%"].map((height) => svg("line", { x2: "100%", y1: height, y2: height })),
       areas,
       gaps),
-    axis("times", [`${duration(Math.round(span))} earlier`, "latest"]));
+    axis("times", [`${duration(Math.round(span))} ago`, "now"]));
 }
 
 function legend(steps, now, { recent, recent_seconds }) {

@@ -8,7 +8,7 @@ const LONGEST_STEP_SECONDS = 4;
 const BANDS = [
   { id: "found", name: "Found", counts: ["cache_hits", "storage_hits"] },
   { id: "empty", name: "Missed in storage", counts: ["empty_hits"] },
-  { id: "absorbed", name: "Missed, guard answered", counts: ["rejected", "negative_hits", "coalesced"] },
+  { id: "absorbed", name: "Absorbed misses", counts: ["rejected", "negative_hits", "coalesced"] },
   { id: "refused", name: "Refused by the limit", counts: ["refused"] },
   { id: "failed", name: "Failed or given up", counts: ["errors", "cancelled"] },
   { id: "other", name: "Other: writes, 401s", counts: ["other"] },

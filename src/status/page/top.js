@@ -7,26 +7,27 @@ const STANDS_OUT = 0.1;
 
 function ranking({ id, title, seconds, whole, unit, rows, note }) {
   const listed = rows.filter(([, number]) => number / whole >= LEAST_SHARE).slice(0, LISTED);
-  const row = ([name, number]) => {
+  const rest = whole - sum(listed.map(([, number]) => number));
+  const row = (label, number) => {
     const share = Math.min(1, number / whole);
     return html("li", {},
-      html("code", { title: name, dir: "ltr" }, name),
+      label,
       html("span", { class: "number" }, count(number)),
       html("span", { class: "share" }, percent(share)),
       svg("svg", { "aria-hidden": true }, svg("rect", { width: `${100 * share}%`, height: "100%" })));
   };
   return html("div", { class: `card ranking ${id}` },
     html("h3", {}, `${title} `, html("small", {}, lastSeconds(seconds))),
-    html("p", { class: "note" }, whole ? `Of ${count(whole)} ${unit}. ` : "None seen.", whole > 0 && note),
-    html("ol", {}, listed.map(row)));
+    html("p", { class: "note" }, whole ? [`Of ${count(whole)} ${unit}. `, note] : "None seen."),
+    html("ol", {},
+      listed.map(([name, number]) => row(html("code", { title: name, dir: "ltr" }, name), number)),
+      listed.length > 0 && rest / whole >= LEAST_SHARE && row(html("span", { class: "rest" }, "All others"), rest)));
 }
 
-function callersNote({ callers, top_caller_looks_like_proxy, top_caller_stands_out }) {
-  if (top_caller_looks_like_proxy) {
-    return html("b", {}, "The first looks like a proxy: it also sends nearly all requests that find a record.");
-  }
+function callersNote({ top_caller_looks_like_proxy, top_caller_stands_out }) {
+  if (top_caller_looks_like_proxy) return html("b", {}, "The first looks like a proxy.");
   if (top_caller_stands_out) return "";
-  return callers.length ? "No caller stands out." : "No caller stands out, or none is known.";
+  return "No caller stands out.";
 }
 
 function keysNote({ lookups, distinct }, keys) {
@@ -36,7 +37,7 @@ function keysNote({ lookups, distinct }, keys) {
 
 function rankings({ missing, recent, recent_seconds: seconds }) {
   const sources = (list) => list.map(({ name, misses }) => [name, misses]);
-  const unit = missing.declined || recent.refused ? "missed, refused or declined" : "misses";
+  const unit = missing.declined || recent.refused ? "missed or turned away" : "misses";
   const ofRequests = { seconds, whole: missing.requests, unit };
   // A key that was seen once says nothing: a scan has thousands like it.
   const keys = missing.top.filter(({ lookups }) => lookups > 1).map(({ key, lookups }) => [key, lookups]);
