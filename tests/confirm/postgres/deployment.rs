@@ -144,7 +144,7 @@ impl Table {
             confirmed().filter(self.filter(url).check_one_in(0)),
             confirmed(),
         ];
-        // On a busy machine the limit may refuse a request, and a 503 says nothing of its row.
+        // On a busy machine the limit may refuse a request, and a 429 says nothing of its row.
         let serve = |keyspace: KeyspaceBuilder<K>| self.serve(url, keyspace.without_miss_limit());
         let fleet = Fleet(keyspaces.map(serve).map(Instance::guarded));
         for instance in &fleet.0 {

@@ -31,6 +31,8 @@ async fn under_row_level_security_no_row_is_hidden_and_the_query_is_named_as_the
     let report = instance.keyspace.report();
     assert!(report.total.rejected == 0 && report.alarm != AlarmState::Absorbing);
     assert!(report.missing.advice.to_string().contains("the confirm query left out a key"));
-    assert_eq!(logs.lines_with("the confirm query left out a key that the handler finds"), 1);
+    // One for each length of the pause, and not one for each key.
+    let warnings = logs.lines_with("the confirm query left out a key that the handler finds");
+    assert!((1..=4).contains(&warnings), "{warnings} warnings");
     assert_eq!(logs.lines_with("absorb"), 0);
 }
