@@ -32,7 +32,13 @@ pub trait Parts: Sized {
     fn from_values(values: impl Iterator<Item = Value>) -> Option<Self>;
 }
 
-/// What one column holds.
+/// What one column holds. rustc often names this trait in place of [`TableKey`].
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be the key of a table",
+    note = "use an integer, `String`, `Vec<u8>`, `[u8; N]` or `Uuid` (with the `uuid` feature)",
+    note = "for a wrapper such as `struct UserId(i64)`, add `newtype_key!(UserId(i64));`",
+    note = "for any other type, use `Keyspace::builder` with a `confirm` query"
+)]
 pub trait Part: DecodeKey {
     const KIND: Kind;
 
@@ -74,6 +80,7 @@ impl<K: Part> Parts for K {
     }
 }
 
+#[diagnostic::do_not_recommend]
 impl<K: Newtype<Inner: Part>> Part for K {
     const KIND: Kind = K::Inner::KIND;
 

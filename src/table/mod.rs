@@ -1,4 +1,5 @@
-//! Keyspaces for SQL tables. [`Keyspace::for_table`] writes the scan and the confirm query.
+//! Keyspaces for SQL tables. [`Keyspace::for_table`](crate::Keyspace::for_table) writes the scan and
+//! the confirm query.
 //!
 //! | Key | PostgreSQL | MySQL and MariaDB | SQLite |
 //! |---|---|---|---|

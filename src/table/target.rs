@@ -16,6 +16,7 @@ pub struct Target {
 }
 
 pub(super) struct Column {
+    #[cfg_attr(not(any(feature = "mysql", feature = "sqlite")), expect(dead_code))]
     pub(super) name: String,
     pub(super) quoted: String,
     /// What the key has in this place.
