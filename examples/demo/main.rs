@@ -118,7 +118,8 @@ async fn run(setup: Setup, traffic: &Traffic) -> Result<Run, BoxError> {
     let users = Users::start(USERS, setup).await?;
     let client = Client::new(users.address);
     let mut answers = client.send(traffic, || eprint!(".")).await?;
-    let (queries, report) = (users.storage.queries(), users.keyspace.report());
+    let queries: Queries = users.storage.queries();
+    let report: Report = users.keyspace.report();
 
     let found = client.create_and_read_back().await?;
     answers.wrong_not_found += u64::from(!found);

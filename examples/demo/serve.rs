@@ -52,7 +52,8 @@ async fn traffic(service: Guarded) {
 async fn broken_links(service: Guarded) -> ! {
     let mostly_low = |below| fastrand::u8(..below).min(fastrand::u8(..below));
     loop {
-        let (address, id) = ([192, 0, 2, 10 + mostly_low(4)], 2 * USERS + u64::from(mostly_low(6)));
+        let address: [u8; 4] = [192, 0, 2, 10 + mostly_low(4)];
+        let id: u64 = 2 * USERS + u64::from(mostly_low(6));
         get_user(service.clone(), address, id).await;
         sleep(Duration::from_millis(200)).await;
     }

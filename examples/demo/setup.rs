@@ -47,7 +47,8 @@ impl Setup {
     }
 
     pub fn keyspace(self, storage: &Storage) -> Result<Keyspace<u64>, ConfigError> {
-        let (scanned, queried) = (storage.clone(), storage.clone());
+        let scanned: Storage = storage.clone();
+        let queried: Storage = storage.clone();
         let scan = move |sink| scanned.clone().scan_ids(sink);
         let users = Keyspace::builder("users").negative_ttl(NEGATIVE_TTL);
         match self {

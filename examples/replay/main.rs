@@ -63,7 +63,9 @@ async fn main() -> ExitCode {
     };
     let out = &mut io::stdout();
     let written = if args.json {
-        summary.notes().for_each(|note| tell(&format!("note: {note}")));
+        for note in summary.notes() {
+            tell(&format!("note: {note}"));
+        }
         summary.write_json(out)
     } else {
         summary.write_table(out)
@@ -87,7 +89,8 @@ async fn replay(args: &Args) -> Result<Summary, BoxError> {
     let mut source = Source::open(&args.log)?;
     let survey = Survey::of(&mut source)?;
     if let Some(first) = &survey.skipped.first {
-        let (skipped, lines) = (survey.skipped.count, survey.skipped.count + survey.requests);
+        let skipped: u64 = survey.skipped.count;
+        let lines: u64 = skipped + survey.requests;
         let unread = format!("{skipped} of {lines} lines cannot be read, first {first}");
         if skipped > survey.requests {
             return Err(format!("{unread}\nreplay reads {}.", formats::KNOWN).into());
@@ -97,8 +100,10 @@ async fn replay(args: &Args) -> Result<Summary, BoxError> {
 
     let ttl = args.ttl.map(Duration::from_secs);
     let mut setups = Setups::start(&survey.existing, ttl)?;
-    let (mut log, mut clock) = (Log::read(&mut source)?, LogClock::default());
-    let (mut blanket_redirects, mut unanswered) = (0, 0);
+    let mut log = Log::read(&mut source)?;
+    let mut clock: LogClock = LogClock::default();
+    let mut blanket_redirects: u64 = 0;
+    let mut unanswered: u64 = 0;
     // The URLs that have been missing, and whether they still are. Only those whose path ever
     // succeeds are kept.
     let mut is_missing = HashMap::new();

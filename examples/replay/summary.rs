@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tower_miss_guard::NotStored;
 
-use crate::setup::Setups;
+use crate::setup::{Setup, Setups};
 use crate::survey::Survey;
 
 const SHOWN_PATHS: usize = 5;
@@ -46,7 +46,7 @@ impl Summary {
         writeln!(out, "{:<30}{:>13}{:>9}{:>12}", "set-up", "empty lookups", "saved", "wrong 404s")?;
         for setup in [unprotected, unannounced, negative_cache, filter, both] {
             let saved = (unprotected.empty - setup.empty) as f64 / unprotected.empty.max(1) as f64;
-            let (name, empty, wrong) = (setup.name, setup.empty, setup.wrong_not_found);
+            let Setup { name, empty, wrong_not_found: wrong, .. } = setup;
             writeln!(out, "{name:<30}{empty:>13}{:>8.1}%{wrong:>12}", saved * 100.0)?;
         }
 
@@ -62,14 +62,20 @@ impl Summary {
         }
         let have_hosts = self.survey.requests_with_host == self.survey.requests;
         for path in missing.top.iter().take(SHOWN_PATHS) {
-            let url = path.key.strip_prefix('/').filter(|_| have_hosts).unwrap_or(&path.key);
+            let url: &str = match path.key.strip_prefix('/') {
+                Some(host_and_path) if have_hosts => host_and_path,
+                _ => &path.key,
+            };
             writeln!(out, "{:>7}  {url}", path.lookups)?;
         }
         writeln!(
             out,
             "\nThe filter holds every path that succeeds anywhere in the log: a best case."
         )?;
-        self.notes().try_for_each(|note| writeln!(out, "{note}"))
+        for note in self.notes() {
+            writeln!(out, "{note}")?;
+        }
+        Ok(())
     }
 
     pub fn notes(&self) -> impl Iterator<Item = String> {

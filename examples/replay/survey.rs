@@ -21,7 +21,8 @@ pub struct Survey {
 
 impl Survey {
     pub fn of(source: &mut Source) -> io::Result<Self> {
-        let (mut survey, mut redirected) = (Self::default(), HashSet::new());
+        let mut survey: Self = Self::default();
+        let mut redirected = HashSet::new();
         let mut log = Log::read(source)?;
         while let Some(entry) = log.next_entry()? {
             survey.requests += 1;

@@ -152,9 +152,10 @@ async fn each_kind_appears_where_the_counts_show_it_and_not_in_the_nearest_case(
     let deletes = |nth| from(FLOODER, &format!("DELETE /{}", MISSING + nth));
     // Under `by_url`, any POST empties the negative cache.
     let searches =
-        |nth: u64| if nth % 2 == 0 { from(FLOODER, "POST /search") } else { get(MISSING) };
-    let rare_searches =
-        |nth: u64| if nth % 200 == 0 { from(FLOODER, "POST /search") } else { get(MISSING) };
+        |nth: u64| if nth.is_multiple_of(2) { from(FLOODER, "POST /search") } else { get(MISSING) };
+    let rare_searches = |nth: u64| {
+        if nth.is_multiple_of(200) { from(FLOODER, "POST /search") } else { get(MISSING) }
+    };
 
     let table = advice_table! {
         Advice::TooFewMisses => Case { requests: 49, ..SCAN }, but not Case { requests: 50, ..SCAN };

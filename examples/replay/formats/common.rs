@@ -16,8 +16,10 @@ pub fn parse(line: &str) -> Result<Entry, Unreadable> {
     let (method, rest) = request.split_once(' ').ok_or(Unreadable::Request)?;
     // HTTP/0.9 names no version.
     let target = rest.rsplit_once(" HTTP/").map_or(rest, |(target, _)| target).trim();
-    let (host, mut quoted) = (virtual_host(before), quoted_fields(after_request));
-    let (referer, user_agent) = (quoted.next(), quoted.next());
+    let host = virtual_host(before);
+    let mut quoted = quoted_fields(after_request);
+    let referer = quoted.next();
+    let user_agent = quoted.next();
     Entry::new(Fields { time, host, method, target, status, size, referer, user_agent })
 }
 

@@ -75,7 +75,7 @@ function limitState({ limit, mode, recent }) {
 function limitCard(report) {
   const { limit } = report;
   return healthCard("limit", "Miss limit", limitState(report), [
-    ["Running now", count(limit.places_taken)],
+    ["Limited requests running", count(limit.places_taken)],
     ["Allowed at once in a flood", count(limit.places)],
     ["Waiting now", count(limit.waiting)],
     [inWindow("Mean wait", report), duration(limit.mean_wait_seconds)],
