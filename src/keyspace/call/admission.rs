@@ -15,14 +15,19 @@ pub(super) enum Admission {
     /// The key is known, so the limit is never asked.
     KnownKey,
     Waiting(Ticket, Box<Wait>),
-    /// The request was let in or refused. If `could_wait`, no layer beneath asks this limit again.
+    /// The request was let in or refused. If `is_final`, no layer beneath asks this limit again.
     Decided {
         ticket: Ticket,
-        could_wait: bool,
+        is_final: bool,
     },
 }
 
 impl Admission {
+    pub(super) fn of_check(state: &KeyspaceState, context: &CallContext) -> Self {
+        let ticket: Ticket = state.limit.enter(context.arrival(), Holding::Never, context.now);
+        Self::Decided { ticket, is_final: true }
+    }
+
     /// Gives false if the call is refused, which only one that `can_refuse` is.
     #[inline]
     pub(super) fn poll(
@@ -43,7 +48,7 @@ impl Admission {
         let is_admitted: bool = ready!(ticket.poll_admitted(cx));
         context.now = wait.end(state);
         if let Self::Waiting(ticket, _) = std::mem::replace(self, Self::NotAsked) {
-            *self = Self::Decided { ticket, could_wait: true };
+            *self = Self::Decided { ticket, is_final: true };
         }
         Poll::Ready(is_admitted)
     }
@@ -62,7 +67,7 @@ impl Admission {
                 Box::new(Wait::begin(state, WaitKind::Limit, context.now)),
             );
         }
-        Self::Decided { ticket, could_wait: can_refuse }
+        Self::Decided { ticket, is_final: can_refuse }
     }
 
     #[inline]
@@ -72,7 +77,7 @@ impl Admission {
 
     #[inline]
     pub(super) fn covers_layers_beneath(&self) -> bool {
-        matches!(self, Self::Decided { could_wait: true, .. })
+        matches!(self, Self::Decided { is_final: true, .. })
     }
 
     /// A known key that was declined is no miss, so `is_missing` is only for "not found".

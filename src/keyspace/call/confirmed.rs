@@ -159,7 +159,7 @@ impl ConfirmedCall {
             return Poll::Ready(self.fail_open(state, reason, protocol));
         }
         let Some((asking, wait)) = self.waiting.as_deref_mut() else {
-            return Poll::Ready(Decision::Unknown);
+            return Poll::Ready(Decision::Check);
         };
         let presence: Presence = ready!(asking.poll(cx));
         context.now = wait.end(state);

@@ -161,6 +161,7 @@ impl Call {
                 return Poll::Ready(Some(own));
             }
             Decision::Known => self.admission = Admission::KnownKey,
+            Decision::Check => self.admission = Admission::of_check(state, &self.context),
             Decision::Unknown => {}
         }
         Poll::Ready(None)

@@ -40,6 +40,9 @@ pub(crate) enum Decision<A> {
     Answer(OwnAnswer<A>),
     /// The key is known to exist, so the request goes straight to the inner service.
     Known,
+    /// The key looks missing, and goes to the inner service as a check. Checks have a bound of their
+    /// own, so they do not wait in the miss limit.
+    Check,
     /// The request goes to the miss limit.
     Unknown,
 }

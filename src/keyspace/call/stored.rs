@@ -103,6 +103,7 @@ impl StoredCall {
             }
             match self.attempt(state, stored, context, protocol) {
                 Attempt::Answer(own) => return Poll::Ready(Decision::Answer(own)),
+                Attempt::Pass if self.check.is_some() => return Poll::Ready(Decision::Check),
                 Attempt::Pass if self.is_known(state, stored) => {
                     return Poll::Ready(Decision::Known);
                 }
