@@ -10,6 +10,7 @@ use futures::channel::oneshot;
 use super::allowance::Allowance;
 use super::arming::Arming;
 use super::backlog::Backlog;
+use super::bursts::LONGEST_HOLD;
 use super::callers::Callers;
 use super::places::{Lease, Places, Timing};
 use super::queue::{MAX_WAITERS, Queue, Review};
@@ -24,7 +25,7 @@ const IDLE_AFTER: Duration = Duration::from_secs(1);
 /// Dropping it refuses the request.
 struct Waiter {
     arrival: Arrival,
-    /// When it is refused, or let in if it is part of a burst.
+    /// When it is refused, or let in if it is part of a burst or a crowd.
     deadline: Moment,
     reply: oneshot::Sender<Admission>,
 }
@@ -48,7 +49,7 @@ pub(super) struct Gate {
     backlog: Backlog,
     allowance: Option<Allowance>,
     queue: Queue<Waiter>,
-    /// Requests that wait for the first answers to their caller's burst, by their number.
+    /// Requests that wait for the first answers to their burst or crowd, by their number.
     held: BTreeMap<u64, Waiter>,
     last_queued: Moment,
     next_number: u64,
@@ -138,7 +139,7 @@ impl Gate {
     pub(super) fn admit_all(&mut self, now: Moment) {
         let queued: Vec<Waiter> = self.queue.review(|_| Review::Leaves);
         for waiter in std::mem::take(&mut self.held).into_values().chain(queued) {
-            waiter.admit(Slot::None, now);
+            waiter.admit(Slot::none(), now);
         }
     }
 
@@ -160,15 +161,14 @@ impl Gate {
             if self.is_limiting(now)
                 && let Some(rank) = callers.rank(arrival, record, now)
             {
-                waiter.deadline =
-                    waiter.deadline.minus(super::bursts::LONGEST_HOLD).plus(LONGEST_WAIT);
+                waiter.deadline = waiter.deadline.minus(LONGEST_HOLD).plus(LONGEST_WAIT);
                 self.queue.push(rank, number, waiter);
             } else if now.plus(TICK * 2) <= waiter.deadline
                 && callers.held_until(arrival, record, now).is_some()
             {
                 self.held.insert(number, waiter);
             } else {
-                waiter.admit(Slot::without_place(callers, arrival, record, now), now);
+                waiter.admit(Slot::NoPlace(callers.begin(arrival, record, now)), now);
             }
         }
     }
@@ -185,7 +185,7 @@ impl Gate {
             if now >= waiter.deadline && rank_of(&waiter).is_some() {
                 self.queue.note_overload(now);
             } else {
-                waiter.admit(Slot::None, now);
+                waiter.admit(Slot::none(), now);
             }
         }
     }

@@ -6,15 +6,17 @@
 //! 2. Its key is unknown. The keyspace decides that, and a known key never comes to [`Limit::enter`].
 //! 3. Its caller mostly misses ([`record`]), or is new and other newcomers do ([`newcomers`]).
 //!
-//! The [`queue`] hands out [`places`], whose number follows from the [`backlog`]. The one other wait is
-//! for the first answers to one caller's [`bursts`]. Each of these is a rule with no clock and no task.
-//! [`callers`] joins those that need no lock, and [`gate`] the others.
+//! The [`queue`] hands out [`places`], whose number follows from the [`backlog`]. The one other wait,
+//! of 250 ms at most, is for the first answers to one caller's [`bursts`] or to a [`crowd`]. Each of
+//! these is a rule with no clock and no task. [`callers`] joins those that need no lock, and [`gate`]
+//! the others.
 
 mod allowance;
 mod arming;
 mod backlog;
 mod bursts;
 mod callers;
+mod crowd;
 mod fading;
 mod gate;
 pub(crate) mod health;
@@ -33,7 +35,8 @@ use futures::FutureExt;
 use tokio::sync::Notify;
 
 use self::arming::ARMED_FOR;
-use self::callers::Callers;
+use self::callers::{Callers, Unanswered};
+use self::crowd::COSTLY_MISS;
 use self::gate::{Gate, Waiting};
 use self::places::Lease;
 use self::record::{Rank, Record};
@@ -91,16 +94,13 @@ pub(crate) struct Standing {
 /// What a running request must give back.
 #[derive(Clone, Copy)]
 enum Slot {
-    None,
-    /// It counts towards its caller's burst.
-    InBurst,
+    NoPlace(Unanswered),
     Place(Lease),
 }
 
 impl Slot {
-    #[inline]
-    fn without_place(callers: &Callers, arrival: Arrival, record: Record, now: Moment) -> Self {
-        if callers.count_in_burst(arrival, record, now) { Self::InBurst } else { Self::None }
+    fn none() -> Self {
+        Self::NoPlace(Unanswered::default())
     }
 }
 
@@ -184,6 +184,7 @@ impl Limit {
         let mut gate: MutexGuard<'_, Gate> = lock(&self.gate);
         let result: T = work(&mut gate, self.clock.now());
         self.armed_until.store(gate.arming.armed_until().0, Relaxed);
+        self.callers.are_misses_costly.store(gate.arming.usual_miss() >= COSTLY_MISS, Relaxed);
         let has_queue: bool = gate.waiting() > 0;
         if !self.callers.has_queue.swap(has_queue, Relaxed) && has_queue {
             self.queue_began.notify_one();
@@ -211,7 +212,7 @@ impl Limit {
         {
             return Ticket { arrival, progress };
         }
-        let slot: Slot = Slot::without_place(&self.callers, arrival, record, now);
+        let slot: Slot = Slot::NoPlace(self.callers.begin(arrival, record, now));
         Ticket { arrival, progress: Progress::Admitted(Admission { since: now, slot }) }
     }
 
@@ -275,7 +276,9 @@ impl Limit {
         };
         let Some(Admission { since, slot }) = admission else { return };
         // The common case, which needs neither the clock nor the lock.
-        if let (Slot::None, Ending::Found) = (slot, ending) {
+        if ending == Ending::Found
+            && matches!(slot, Slot::NoPlace(unanswered) if !unanswered.is_counted())
+        {
             return self.callers.note_find(arrival, since);
         }
         match ending {
@@ -283,13 +286,16 @@ impl Limit {
             Ending::Missed => self.callers.note_miss(arrival, self.clock.now()),
             Ending::Failed | Ending::HungUp => {}
         }
-        if let (Slot::InBurst, Some(caller)) = (slot, arrival.caller) {
-            self.callers.bursts.end(caller);
-        }
-        if let Slot::Place(lease) = slot {
-            self.with_gate(|gate, now| gate.end(lease, ending, now.since(since), now));
-        } else if ending == Ending::Missed {
-            self.with_gate(|gate, now| gate.end_miss(None, now.since(since), now));
+        match slot {
+            Slot::Place(lease) => {
+                self.with_gate(|gate, now| gate.end(lease, ending, now.since(since), now));
+            }
+            Slot::NoPlace(unanswered) => {
+                self.callers.end(arrival, unanswered, ending);
+                if ending == Ending::Missed {
+                    self.with_gate(|gate, now| gate.end_miss(None, now.since(since), now));
+                }
+            }
         }
     }
 
@@ -300,7 +306,7 @@ impl Limit {
 
     /// The key was taken to exist, as one is that has just been deleted.
     pub(crate) fn note_known_key_missed(&self, arrival: Arrival, began: Moment) {
-        let admission: Admission = Admission { since: began, slot: Slot::None };
+        let admission: Admission = Admission { since: began, slot: Slot::none() };
         self.leave(Ticket { arrival, progress: Progress::Admitted(admission) }, Ending::Missed);
     }
 

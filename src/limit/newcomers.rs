@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use super::Arrival;
+use super::crowd::Crowd;
 use super::record::Record;
 use crate::clock::Moment;
 
@@ -17,6 +18,7 @@ const STALE_AFTER: Duration = Duration::from_secs(2);
 /// Threads may overwrite each other's updates, which loses a few answers of many.
 #[derive(Default)]
 pub(super) struct Group {
+    pub(super) crowd: Crowd,
     missing_share: AtomicU32,
     last_answer: AtomicU64,
 }
@@ -42,14 +44,25 @@ impl Group {
     }
 }
 
-/// By the kind of caller, whether it has found a known key, and whether it writes.
+/// Names a group: by the kind of caller, whether it has found a known key, and whether it writes.
+#[derive(Clone, Copy)]
+pub(super) struct GroupId(u8);
+
+impl GroupId {
+    #[inline]
+    pub(super) fn of(arrival: Arrival, record: Record) -> Self {
+        let kind: u8 = arrival.caller.map_or(0, |caller| caller.kind() as u8);
+        Self(kind * 4 + u8::from(record.has_found_known_key) * 2 + u8::from(arrival.is_write))
+    }
+}
+
 #[derive(Default)]
-pub(super) struct Newcomers([[[Group; 2]; 2]; 4]);
+pub(super) struct Newcomers([Group; 16]);
 
 impl Newcomers {
-    pub(super) fn group(&self, arrival: Arrival, record: Record) -> &Group {
-        let kind: usize = arrival.caller.map_or(0, |caller| caller.kind() as usize);
-        &self.0[kind][usize::from(record.has_found_known_key)][usize::from(arrival.is_write)]
+    #[inline]
+    pub(super) fn group(&self, id: GroupId) -> &Group {
+        &self.0[usize::from(id.0)]
     }
 }
 
@@ -90,14 +103,14 @@ mod tests {
     fn a_flood_of_strangers_reads_spoils_no_other_group() {
         let newcomers: Newcomers = Newcomers::default();
         let stranger: Arrival = read_by(CallerKind::PublicAddress);
-        miss(newcomers.group(stranger, Record::NEW), 20);
+        miss(newcomers.group(GroupId::of(stranger, Record::NEW)), 20);
         for (arrival, record) in [
             (read_by(CallerKind::PrivateAddress), Record::NEW),
             (read_by(CallerKind::Account), Record::NEW),
             (Arrival { is_write: true, ..stranger }, Record::NEW),
             (stranger, Record::NEW.after_known_find()),
         ] {
-            assert!(!newcomers.group(arrival, record).mostly_misses(true, at_ms(0)));
+            assert!(!newcomers.group(GroupId::of(arrival, record)).mostly_misses(true, at_ms(0)));
         }
     }
 }

@@ -14,7 +14,10 @@ const FEWEST: f64 = 2.0;
 const AT_FIRST: f64 = 16.0;
 /// The fewest while nobody waits and misses are quick, so that an honest job can speed up.
 const WHILE_IDLE: f64 = 32.0;
-const MEMORY: Duration = Duration::from_millis(500);
+/// The number grows with the answers of about this long.
+const GROWTH_MEMORY: Duration = Duration::from_millis(500);
+/// It falls with those of this long, so that a pause does not undo what storage has shown it can take.
+const FALL_MEMORY: Duration = Duration::from_secs(3);
 /// A request gives its place back after this many backlogs, so that long polls block nothing.
 const LEASE_BACKLOGS: u32 = 4;
 /// A quick answer earns at most this many times what it took. One that needed no storage says little
@@ -40,6 +43,7 @@ pub(super) struct Timing {
 
 pub(super) struct Places {
     earned: FadingSum,
+    earned_before: FadingSum,
     leases: BTreeSet<Lease>,
     next_number: u64,
     /// How many failures may still count as answers. Without that, a job with many errors starves.
@@ -48,15 +52,25 @@ pub(super) struct Places {
 
 impl Places {
     pub(super) fn new() -> Self {
-        Self { earned: FadingSum::new(MEMORY), leases: BTreeSet::new(), next_number: 0, excuses: 0 }
+        Self {
+            earned: FadingSum::new(GROWTH_MEMORY),
+            earned_before: FadingSum::new(FALL_MEMORY),
+            leases: BTreeSet::new(),
+            next_number: 0,
+            excuses: 0,
+        }
+    }
+
+    fn rate(&self, now: Moment) -> f64 {
+        self.earned.rate(now).max(self.earned_before.rate(now))
     }
 
     pub(super) fn total(&self, now: Moment) -> usize {
-        self.earned.rate(now).max(FEWEST) as usize
+        self.rate(now).max(FEWEST) as usize
     }
 
     pub(super) fn is_at_fewest(&self, now: Moment) -> bool {
-        self.earned.rate(now) <= FEWEST
+        self.rate(now) <= FEWEST
     }
 
     pub(super) fn taken(&mut self, now: Moment) -> usize {
@@ -102,7 +116,7 @@ impl Places {
     pub(super) fn end_find(&mut self, lease: Lease, Timing { took, backlog, now }: Timing) {
         self.give_back_answered(lease);
         let held: Duration = took.min(backlog * LEASE_BACKLOGS);
-        self.earned.add(backlog.max(held * 2).as_secs_f64(), now);
+        self.earn(backlog.max(held * 2), now);
     }
 
     /// Storage may still be working on a request that failed or hung up. So unless it is excused, it
@@ -124,7 +138,12 @@ impl Places {
     }
 
     fn earn_as_miss(&mut self, Timing { took, backlog, now }: Timing) {
-        self.earned.add(backlog.min(took * MAX_GAIN).as_secs_f64(), now);
+        self.earn(backlog.min(took * MAX_GAIN), now);
+    }
+
+    fn earn(&mut self, time: Duration, now: Moment) {
+        self.earned.add(time.as_secs_f64(), now);
+        self.earned_before.add(time.as_secs_f64(), now);
     }
 }
 
@@ -146,6 +165,7 @@ mod tests {
             places.end_miss(None, timing(40, millis));
         }
         assert_eq!(places.total(at_ms(5000)), 25);
+        assert_eq!(places.total(at_ms(8000)), 7, "a pause of three seconds");
         assert_eq!(places.total(at_ms(60_000)), 2);
     }
 

@@ -21,6 +21,7 @@ pub(super) type Answer<S, L, Req> = Result<
     <S as Service<Req>>::Error,
 >;
 
+#[expect(clippy::large_enum_variant, reason = "a box would cost each known key an allocation")]
 enum Kind {
     /// The lookup has yet to say what the request is for. It may have to read the body first.
     Unsorted,
