@@ -20,7 +20,7 @@ use tokio::net::TcpListener;
 use tokio::runtime::Runtime;
 use tower::layer::util::Identity;
 use tower::{BoxError, Layer, Service, ServiceExt, service_fn};
-use tower_miss_guard::http::{by_request, by_url};
+use tower_miss_guard::http::{by_path, by_url};
 
 use crate::BROWSER_HEADERS;
 use crate::keys::{BenchKey, KeyText, exists, key_text, load};
@@ -84,7 +84,7 @@ pub fn hyper<K: BenchKey>(server: Runtime, guard: Guard<K>, connections: usize) 
     let (listener, address) = listen(&server);
     let show = service_fn(show_in_hyper::<K>);
     if let Guard::Table(users) = guard {
-        let layer = users.protect(by_request(key_in_path).existence_is_public());
+        let layer = users.protect(by_path("/users/", |id| id.parse().ok()).existence_is_public());
         server.spawn(accept(listener, layer.layer(show)));
     } else {
         server.spawn(accept(listener, show));

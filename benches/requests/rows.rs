@@ -10,7 +10,7 @@ pub enum Interface {
     Axum,
     /// `by_url` around an axum router, over HTTP/1.1 on loopback.
     DropIn,
-    /// `by_request` around a hyper service, over HTTP/1.1 on loopback.
+    /// `by_path` around a hyper service, over HTTP/1.1 on loopback.
     Hyper,
     /// A unary gRPC method, over HTTP/2 on loopback.
     Tonic,
