@@ -1,8 +1,15 @@
 //! Tower middleware against *cache penetration*: requests for keys that do not exist miss every cache,
-//! and land on your database or on someone's fragile API. It makes two promises:
+//! and land on your database or on someone's fragile API. It makes three promises:
 //!
-//! 1. A record that exists is never called missing.
-//! 2. Requests for missing keys never crowd out requests for records that exist.
+//! 1. A record that exists is never called missing, if a confirm query can see it or you announce it.
+//! 2. Requests for missing keys do not crowd out requests for records that exist, apart from
+//!    [a few kinds of flood](manual::limit#floods-that-it-does-not-stop).
+//! 3. The guard does no harm: it makes only callers who mostly miss wait, and only while misses keep
+//!    storage busy. [The miss limit](manual::limit) has the exact rules.
+//!
+//! It works beside a cache of records and a rate limiter, and replaces neither.
+//!
+//! **Start with the [guide](manual::guide).** It is the first page of the [manual].
 //!
 //! # Guard a table
 //!
@@ -56,7 +63,7 @@
 //! | [`HitRateLayer`] | Counts how lookups end, for [`Keyspace::report`] and its advice |
 //! | [`BloomGuardLayer`] | *Rejects* a missing key: it answers "not found" without calling your service |
 //! | [`NegativeCacheLayer`] | Remembers your service's "not found" |
-//! | [`MissLimitLayer`] | Limits the requests that may miss, and serves callers who mostly miss last |
+//! | [`MissLimitLayer`] | Makes callers who mostly miss wait, while misses keep storage busy |
 //!
 //! The last three are the *guards*. Put timeouts and authentication before them:
 //!
@@ -71,7 +78,7 @@
 //! | Service | Lookups | Feature |
 //! |---|---|---|
 //! | axum routes | `Keyspace::path` and the rest of the `axum` module | `axum` |
-//! | Any HTTP service or client | [`http::by_url`], [`http::by_request`] | `axum`, if it is an axum app |
+//! | Any HTTP service or client | [`http::by_url`], [`http::by_path`], [`http::by_request`] | `axum`, if it is an axum app |
 //! | tonic | `grpc::unary`, `grpc::metadata` | `tonic` |
 //! | Other tower services | [`plain::option`], [`plain::not_found_error`], [`plain::absent_when`] | |
 //! | Another protocol | Your own [`Lookup`](lookup::Lookup) | |
@@ -80,7 +87,7 @@
 //!
 //! | Feature | Adds |
 //! |---|---|
-//! | `postgres`, `mysql`, `sqlite` | `Keyspace::for_table`, on sqlx |
+//! | `postgres`, `mysql`, `sqlite` | `Keyspace::for_table` and the `table` module, on sqlx |
 //! | `status` | `status::StatusPage`, an axum router that shows what keyspaces are doing |
 //! | `uuid` | `Uuid` as a [`Key`] |
 //! | `roaring` | `Filter::bitmap`, an exact filter for dense integer ids |
@@ -129,17 +136,22 @@ mod scope;
 mod sync;
 mod wait;
 
-#[cfg(all(
-    doctest,
-    feature = "axum",
-    feature = "metrics",
-    feature = "postgres",
-    feature = "redis",
-    feature = "roaring",
-    feature = "serde",
-    feature = "tonic"
+// The pages' examples need these features, so they are tested only with them.
+#[cfg(any(
+    all(doc, not(doctest)),
+    all(
+        doctest,
+        feature = "axum",
+        feature = "metrics",
+        feature = "postgres",
+        feature = "redis",
+        feature = "roaring",
+        feature = "sqlite",
+        feature = "status",
+        feature = "tonic"
+    )
 ))]
-mod manual;
+pub mod manual;
 
 /// The counts, health and advice that [`Keyspace::report`] returns.
 pub mod report {

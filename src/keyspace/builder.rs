@@ -282,7 +282,7 @@ impl<K: Key> KeyspaceBuilder<K> {
         self
     }
 
-    /// The length of the sliding window for rates and the alarm. The default is 60 s.
+    /// The length of the sliding window for rates, and the longest that the report's lists go back. The default is 60 s.
     pub fn window(self, window: Duration) -> Self {
         Self { window, ..self }
     }

@@ -52,6 +52,7 @@ pub(super) struct Gate {
     /// Requests that wait for the first answers to their burst or crowd, by their number.
     held: BTreeMap<u64, Waiter>,
     last_queued: Moment,
+    last_slow_miss: Moment,
     next_number: u64,
 }
 
@@ -65,6 +66,7 @@ impl Gate {
             queue: Queue::new(),
             held: BTreeMap::new(),
             last_queued: Moment(0),
+            last_slow_miss: Moment(0),
             next_number: 0,
         }
     }
@@ -76,6 +78,11 @@ impl Gate {
     /// Whether requests that are likely to miss need a place.
     fn is_limiting(&self, now: Moment) -> bool {
         self.arming.is_armed(now) || self.allowance.is_some()
+    }
+
+    /// Whether a miss of the last second took longer than the backlog.
+    pub(super) fn is_storage_queuing(&self, now: Moment) -> bool {
+        self.arming.is_armed(now) && now.since(self.last_slow_miss) < IDLE_AFTER
     }
 
     fn has_room(&mut self, now: Moment) -> bool {
@@ -209,6 +216,9 @@ impl Gate {
         let was_armed: bool = self.arming.is_armed(now);
         self.arming.note_miss(took, now);
         self.start_if_newly_armed(was_armed, now);
+        if took > timing.backlog {
+            self.last_slow_miss = now;
+        }
         if self.queue.is_empty() {
             self.backlog.note_empty_queue(now);
             if now.since(self.last_queued) > IDLE_AFTER && took < timing.backlog {

@@ -200,6 +200,10 @@ impl Limit {
         }
     }
 
+    pub(crate) fn is_storage_queuing(&self) -> bool {
+        self.with_gate(|gate, now| gate.is_storage_queuing(now))
+    }
+
     /// A request for an unknown key is about to go to the handler.
     #[inline]
     pub(crate) fn enter(&self, arrival: Arrival, holding: Holding, now: Moment) -> Ticket {

@@ -183,7 +183,7 @@ impl ConfirmedCall {
         let standing: Standing = state.limit.standing(context.arrival(), context.now);
         if purpose.sees_answer()
             && state.mode() == Mode::Enforce
-            && confirm.take_check(check_priority(confirm, standing), context.now)
+            && takes_check(state, confirm, standing, context.now)
         {
             state.counters.event(Event::Checked);
             self.compare_if_found(protocol);
@@ -378,12 +378,18 @@ impl ConfirmedCall {
     }
 }
 
-fn check_priority(confirm: &ConfirmState, standing: Standing) -> CheckPriority {
+fn takes_check(
+    state: &KeyspaceState,
+    confirm: &ConfirmState,
+    standing: Standing,
+    now: Moment,
+) -> bool {
     if confirm.calm.holds() || standing.is_regular {
-        CheckPriority::High
-    } else if standing.is_likely_to_miss {
-        CheckPriority::Low
-    } else {
-        CheckPriority::Normal
+        return confirm.take_check(CheckPriority::High, now);
     }
+    if !standing.is_likely_to_miss {
+        return confirm.take_check(CheckPriority::Normal, now);
+    }
+    // A flood's own checks seldom show anything, so they are left out while storage is queuing.
+    confirm.take_check(CheckPriority::Low, now) && !state.limit.is_storage_queuing()
 }
