@@ -50,9 +50,10 @@ impl Scope {
         CURRENT.get()
     }
 
+    /// Leaves a note for that layer.
     #[inline]
     pub(crate) fn tell_outer(note: impl FnOnce(&mut Self)) {
-        let mut outer = CURRENT.get();
+        let mut outer: Self = CURRENT.get();
         note(&mut outer);
         CURRENT.set(outer);
     }
@@ -60,18 +61,19 @@ impl Scope {
     /// Runs `work` with this as the scope further out, and keeps the notes that it leaves.
     #[inline]
     pub(crate) fn enter<R>(&mut self, work: impl FnOnce() -> R) -> R {
-        let outer = CURRENT.get();
+        let outer: Self = CURRENT.get();
         CURRENT.set(Self {
             decided_read: self.decided_read.or(outer.decided_read),
             announced_write: self.announced_write.or(outer.announced_write),
             admitted_by: self.admitted_by.or(outer.admitted_by),
             ..*self
         });
-        let _even_after_a_panic = Leave { scope: self, outer };
+        let _leave: Leave<'_> = Leave { scope: self, outer };
         work()
     }
 }
 
+/// Puts the outer scope back, even after a panic.
 struct Leave<'a> {
     scope: &'a mut Scope,
     outer: Scope,

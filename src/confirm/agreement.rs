@@ -33,7 +33,7 @@ pub(crate) struct Agreement {
     pub(super) has_pending: Notify,
     disagreed: Marks,
     breaker: Mutex<Breaker>,
-    /// Copies of the breaker's, so that no request takes its lock while it is closed.
+    /// Copies of the breaker's, so that no request takes its lock while nothing is paused.
     paused_until: AtomicU64,
     keyspace_paused_until: AtomicU64,
 }

@@ -9,6 +9,7 @@ use crate::clock::Moment;
 use crate::outcome::PassReason;
 use crate::wait::{HeapBytes, Reply, Taker};
 
+/// One request's key, in the queue for the query.
 pub(crate) struct Question {
     pub(super) key: KeyText,
     pub(super) asked: Moment,
@@ -22,6 +23,7 @@ impl HeapBytes for Question {
     }
 }
 
+/// What the query says of a key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Presence {
     Exists,
@@ -33,7 +35,9 @@ pub(crate) enum Presence {
 #[derive(Default)]
 pub(super) struct Batch {
     keys: BTreeMap<KeyText, SmallVec<[Reply<Presence>; 1]>>,
+    /// How many of the requests are not part of a list.
     pub(super) lone_requests: usize,
+    /// When the first request was made.
     pub(super) oldest: Option<Moment>,
 }
 
@@ -48,7 +52,7 @@ impl Batch {
 
     pub(super) fn fill_from(&mut self, queue: &Taker<Question, Presence>, max_keys: usize) {
         loop {
-            let taken = queue.take(max_keys - self.len());
+            let taken: Vec<(Question, Reply<Presence>)> = queue.take(max_keys - self.len());
             if taken.is_empty() {
                 return;
             }
@@ -65,11 +69,11 @@ impl Batch {
         self.keys.retain(|_, replies| !replies.iter().all(Reply::is_canceled));
     }
 
-    /// Returns whether the batch had the key.
-    pub(super) fn reply(&mut self, key: &[u8], presence: Presence) -> bool {
-        let Some(replies) = self.keys.remove(key) else { return false };
-        send(replies, presence);
-        true
+    /// Does nothing if the batch does not have the key.
+    pub(super) fn reply(&mut self, key: &[u8], presence: Presence) {
+        if let Some(replies) = self.keys.remove(key) {
+            send(replies, presence);
+        }
     }
 
     pub(super) fn reply_to_all(self, presence: Presence) {

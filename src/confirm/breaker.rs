@@ -33,7 +33,7 @@ pub(super) struct Trip {
     pub(super) pause: Duration,
     /// No other key had disagreed lately.
     pub(super) is_first: bool,
-    /// The pause is longer than the last, or the breaker had closed.
+    /// It is worth a warning: the pause is longer than the last, or the route was not paused.
     pub(super) is_news: bool,
 }
 

@@ -13,9 +13,12 @@ use crate::sync::Striped;
 const FULL_READS: u32 = 256;
 /// So does one in this many of the rest, which keeps the checks and the reports alive.
 const SAMPLE_ONE_IN: u64 = 64;
+/// So many misses within a second end the calm.
 const TOO_MANY_MISSES: u32 = 11;
-/// Storage that is locked answers nothing, so a flood would show no miss until it was too late.
+/// So do this many more unanswered reads than when the second began. Storage that is locked answers
+/// nothing, so a flood would show no miss until it was too late.
 const TOO_MANY_MORE_UNANSWERED: i64 = 256;
+/// The calm returns after so many seconds in which neither happened.
 const QUIET_SECONDS: u32 = 10;
 
 /// What becomes of a read that began in a calm.

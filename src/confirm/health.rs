@@ -1,3 +1,5 @@
+//! What the report says of the confirm query.
+
 use std::collections::BTreeMap;
 
 use super::state::ConfirmState;

@@ -2,6 +2,7 @@
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
+use std::thread;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
@@ -21,6 +22,7 @@ pub struct Confirmation<K> {
     pub unsure: Vec<K>,
 }
 
+/// A key in its portable encoding.
 pub(crate) type KeyText = Box<[u8]>;
 type Answer = Result<Confirmation<KeyText>, BoxError>;
 type Call = dyn for<'a> Fn(&'a [&'a [u8]]) -> BoxFuture<'a, Answer> + Send + Sync;
@@ -43,9 +45,9 @@ impl Query {
         Fut: Future<Output = Result<Confirmation<K>, E>> + Send + 'static,
         E: Into<BoxError>,
     {
-        let existing = Arc::new(existing);
+        let existing: Arc<F> = Arc::new(existing);
         let call: Box<Call> = Box::new(move |keys| {
-            let existing = existing.clone();
+            let existing: Arc<F> = existing.clone();
             Box::pin(async move {
                 let keys: Option<Vec<K>> = keys.iter().map(|key| K::decode(key)).collect();
                 let keys: Vec<K> =
@@ -61,7 +63,8 @@ impl Query {
     }
 
     pub(super) async fn run(&self, keys: &[&[u8]]) -> Answer {
-        let answer = AssertUnwindSafe((self.call)(keys)).catch_unwind().await;
+        let answer: thread::Result<Answer> =
+            AssertUnwindSafe((self.call)(keys)).catch_unwind().await;
         answer.unwrap_or_else(|_| Err("the query panicked".into()))
     }
 }

@@ -141,7 +141,7 @@ impl ConfirmState {
         self.missing_lately.remove(key.low());
     }
 
-    /// While the query is in doubt, it is asked for every key that the handler finds.
+    /// While the query is not trusted on any route, it is asked for every key that the handler finds.
     #[inline]
     pub(crate) fn compares_every_find(&self, now: Moment) -> bool {
         self.agreement.is_keyspace_paused(now) || self.proof.has_failed()

@@ -16,14 +16,18 @@ use crate::outcome::PassReason;
 use crate::sync::{Once, lock};
 use crate::wait::Taker;
 
+/// The default cap on the load that the query puts on storage.
 const STATEMENTS_PER_SECOND: u32 = 100;
+/// The least time between two rounds of asking for keys that the handler found.
 const COMPARISON_GAP: Duration = Duration::from_millis(100);
+/// How often an idle query that has failed is tried again.
 const RETRY_GAP: Duration = Duration::from_secs(1);
 const WARNING_GAP: Duration = Duration::from_secs(60);
 
 /// Gives a few of the keys that the filter's scan found.
 pub(crate) type ScannedKeys = Box<dyn Fn() -> Vec<KeyText> + Send + Sync>;
 
+/// The task's own state. One call of the query runs at a time.
 pub(crate) struct Confirmer {
     state: Arc<ConfirmState>,
     queue: Taker<Question, Presence>,
@@ -36,6 +40,7 @@ pub(crate) struct Confirmer {
     next_call: Instant,
     next_comparison: Instant,
     next_failure_warning: Instant,
+    /// Set from a warning of failure until the log says that the query works again.
     owes_recovery_notice: bool,
     warned_of_spelling: Once,
 }
@@ -49,7 +54,7 @@ impl Confirmer {
         clock: Clock,
         counters: Arc<Counters>,
     ) -> Self {
-        let now = Instant::now();
+        let now: Instant = Instant::now();
         Self {
             state,
             queue,
@@ -78,7 +83,7 @@ impl Confirmer {
                 biased;
                 () = comparison_is_due => self.compare_with_handler().await,
                 () = self.queue.wait_for(1) => self.serve_batch().await,
-                // Checks take all the misses of a calm, so no request might ever show a recovery.
+                // While misses are rare they all become checks, so no request would show a recovery.
                 () = async { sleep(RETRY_GAP).await }, if is_failing => {
                     _ = self.prove().await;
                 }
@@ -89,15 +94,22 @@ impl Confirmer {
     }
 
     async fn serve_batch(&mut self) {
-        let mut batch = self.gather().await;
-        self.state.oldest_asked.store(batch.oldest.map_or(u64::MAX, |asked| asked.0), Relaxed);
-        self.requests_overlap = batch.lone_requests + self.state.lists.swap(0, Relaxed) > 1;
-        let rest = self.answer(&mut batch).await;
+        let mut batch: Batch = self.gather().await;
+        if let Some(asked) = batch.oldest {
+            self.state.oldest_asked.store(asked.0, Relaxed);
+        }
+        let lists: usize = self.state.lists.swap(0, Relaxed);
+        self.requests_overlap = batch.lone_requests + lists > 1;
+        let rest: Presence = match self.answer(&mut batch).await {
+            Ok(()) => Presence::Missing,
+            Err(reason) => Presence::Unsure(reason),
+        };
         // Before the replies, after which a lone client's next request would look like another's.
         self.requests_overlap |= batch.len() > 0 && self.queue.has_requests();
-        batch.reply_to_all(rest.map_or_else(Presence::Unsure, |()| Presence::Missing));
+        batch.reply_to_all(rest);
     }
 
+    /// Takes waiting requests until the batch is full, or the next call is due.
     async fn gather(&self) -> Batch {
         let max_keys: usize = self.state.settings.max_keys;
         let mut batch: Batch = Batch::default();
@@ -136,6 +148,7 @@ impl Confirmer {
         Err(PassReason::ConfirmUntrusted)
     }
 
+    /// Asks again for the keys that an answer left out, until one proves them missing.
     async fn ask_until_none_is_named(&mut self, batch: &mut Batch) -> Result<(), PassReason> {
         loop {
             batch.drop_abandoned();
@@ -166,10 +179,11 @@ impl Confirmer {
         self.query.is_exact || answer.existing.is_empty() && answer.unsure.is_empty()
     }
 
-    /// Asks for one key that existed lately after another, since any may just have been deleted.
+    /// Asks for keys that existed lately, one at a time, since any may just have been deleted.
     /// Returns whether one came back.
     async fn prove(&mut self) -> Result<bool, PassReason> {
-        for _ in 0..self.state.proof.begin((self.scanned_keys)()) {
+        let attempts: usize = self.state.proof.begin((self.scanned_keys)());
+        for _ in 0..attempts {
             let Some(key) = self.state.proof.first_key() else { break };
             match self.call(&[&key]).await {
                 Ok(answer) if answer.existing.is_empty() => self.state.proof.drop_first_key(),
@@ -200,7 +214,8 @@ impl Confirmer {
                 break;
             }
             if finds.len() == asked {
-                return self.warn_of_spelling();
+                self.warn_of_spelling();
+                return;
             }
         }
         for find in &finds {
@@ -230,6 +245,7 @@ impl Confirmer {
         );
     }
 
+    /// A lone client that waits for each answer would gain nothing from a gap between calls.
     fn is_paced(&self) -> bool {
         self.requests_overlap || self.state.settings.calls_per_second.is_some()
     }

@@ -1,4 +1,4 @@
-//! Applies a change here and tells the peers.
+//! Applies a change here and tells the other instances.
 
 use std::fmt;
 use std::pin::Pin;
@@ -38,7 +38,10 @@ impl Future for Announcement {
     type Output = Result<(), AnnounceError>;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        self.0.as_mut().map_or(Poll::Ready(Ok(())), |delivery| delivery.poll_unpin(cx))
+        match &mut self.0 {
+            Some(delivery) => delivery.poll_unpin(cx),
+            None => Poll::Ready(Ok(())),
+        }
     }
 }
 
@@ -51,14 +54,15 @@ impl fmt::Debug for Announcement {
 /// Changes that have been applied here, and are sent together.
 pub(crate) struct Announcer<'a> {
     state: &'a Arc<KeyspaceState>,
-    hold: Duration,
+    /// For how long no "not found" is stored for the named keys.
+    hold_off: Duration,
     changes: Vec<Change>,
     lane: Lane,
 }
 
 impl<'a> Announcer<'a> {
-    pub(crate) fn new(state: &'a Arc<KeyspaceState>, hold: Duration) -> Self {
-        Self { state, hold, changes: Vec::new(), lane: Lane::Writes }
+    pub(crate) fn new(state: &'a Arc<KeyspaceState>, hold_off: Duration) -> Self {
+        Self { state, hold_off, changes: Vec::new(), lane: Lane::Writes }
     }
 
     pub(crate) fn keys<K>(
@@ -66,46 +70,57 @@ impl<'a> Announcer<'a> {
         action: Action,
         keys: impl IntoIterator<Item = EncodedKey<K>>,
     ) -> Self {
-        let mut room = 0;
-        // A longer key is never answered as missing, so there is nothing to undo.
-        for key in keys.into_iter().filter(|key| key.as_bytes().len() <= MAX_KEY_BYTES) {
-            let key = key.as_bytes();
-            self.state.apply(action, [key], self.hold);
+        let mut room: usize = 0;
+        for key in keys {
+            let key: &[u8] = key.as_bytes();
+            // Such a key is never answered as missing, so there is nothing to undo.
+            if key.len() > MAX_KEY_BYTES {
+                continue;
+            }
+            self.state.apply(action, [key], self.hold_off);
             let Some(feed) = self.state.feed() else { continue };
-            match self.changes.last_mut() {
-                Some(change) if key.len() < room => change.keys.push(key.to_vec()),
-                _ => {
-                    if !self.changes.is_empty() {
-                        self.lane = Lane::Backlog;
-                        feed.outbox.push(self.lane, self.changes.drain(..));
-                    }
-                    self.changes.push(Change::new(action, vec![key.to_vec()], self.hold));
-                    room = MESSAGE_BYTES;
+            if key.len() < room
+                && let Some(change) = self.changes.last_mut()
+            {
+                change.keys.push(key.to_vec());
+            } else {
+                // More than one message is an import, which must not delay other writes.
+                if !self.changes.is_empty() {
+                    self.lane = Lane::Backlog;
+                    feed.outbox.push(self.lane, self.changes.drain(..));
                 }
+                self.changes.push(Change::new(action, vec![key.to_vec()], self.hold_off));
+                room = MESSAGE_BYTES;
             }
             room = room.saturating_sub(key.len() + KEY_OVERHEAD);
         }
         self
     }
 
-    /// The hold is for the named keys only.
+    /// Forgets every stored "not found". The hold-off is for the named keys only.
     pub(crate) fn clear(mut self) -> Self {
         self.state.apply(Action::Clear, [], Duration::ZERO);
         self.changes.push(Change::new(Action::Clear, Vec::new(), Duration::ZERO));
         self
     }
 
+    /// Makes every instance forget its stored answers and rebuild its filter.
     pub(crate) fn resync(mut self) -> Self {
-        // The message comes back through the feed, and would spoil a scan that began before.
+        // With a feed, this process applies the message when it comes back. Applying it now as well
+        // would start a scan that the message then spoils.
         if self.state.feed().is_none() {
-            self.state.apply(Action::Resync, [], self.hold);
+            self.state.apply(Action::Resync, [], self.hold_off);
         }
         self.changes.push(Change::gap());
         self
     }
 
     pub(crate) fn send(self) -> Announcement {
-        let feed = self.state.feed().cloned().filter(|_| !self.changes.is_empty());
-        Announcement(feed.map(|feed| feed.send(self.lane, self.changes).boxed()))
+        if let Some(feed) = self.state.feed()
+            && !self.changes.is_empty()
+        {
+            return Announcement(Some(feed.clone().send(self.lane, self.changes).boxed()));
+        }
+        Announcement(None)
     }
 }

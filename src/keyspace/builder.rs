@@ -3,6 +3,8 @@
 use std::fmt;
 use std::time::Duration;
 
+use futures::TryFutureExt;
+
 use super::handle::Keyspace;
 use crate::confirm::query::{Confirmation, Query};
 use crate::error::BoxError;
@@ -14,10 +16,9 @@ use crate::limit;
 use crate::negative::store;
 use crate::observe::alarm::Alarm;
 use crate::outcome::Mode;
-use futures::TryFutureExt;
 
 /// The settings of a [`Keyspace`]. Most programs need only [`confirm`](Self::confirm) and
-/// [`filter`](Self::filter). [`start`](Self::start) checks the settings and returns the keyspace.
+/// [`filter`](Self::filter). [`start`](Self::start) validates the settings and returns the keyspace.
 #[must_use = "call `start`"]
 pub struct KeyspaceBuilder<K> {
     pub(super) name: String,
@@ -103,6 +104,11 @@ impl<K: Key> KeyspaceBuilder<K> {
     /// If it fails, panics or takes longer than [`max_wait`](Self::max_wait), the waiting requests go
     /// to the [miss limit](crate::MissLimitLayer).
     ///
+    /// Up to 10 requests a second whose keys look missing go to your service in place of the query, as
+    /// [checks](Filter::check_one_in). If your service finds a key that the query then leaves out,
+    /// rejections pause for 2 s. Each further such key makes the pause of its route eight times as
+    /// long, up to 10 minutes.
+    ///
     /// # If it does not compile
     ///
     /// The future must be `Send` and must own what it uses. So clone the pool for each call, as above.
@@ -142,7 +148,7 @@ impl<K: Key> KeyspaceBuilder<K> {
     }
 
     /// As [`confirm`](Self::confirm), for a query that this crate wrote. It answers for every key, as
-    /// that key was asked, or fails. So it need not earn trust, and is not asked twice.
+    /// that key was asked, or fails. So it needs no proof, and no key is asked for twice.
     #[cfg(any(feature = "postgres", feature = "mysql", feature = "sqlite"))]
     pub(crate) fn confirm_exactly<F, Fut>(
         self,
@@ -190,9 +196,10 @@ impl<K: Key> KeyspaceBuilder<K> {
 
     /// Holds callers who mostly miss to this many misses a second between them, whether or not the
     /// [miss limit](crate::MissLimitLayer) is armed. Set it for storage with a quota or a bill, or that
-    /// sheds load at once, since latency shows none of these.
+    /// sheds load at once, since misses need not keep such storage busy.
     ///
-    /// Other callers' misses use up the same allowance, but those callers never wait for it.
+    /// Other callers' misses use up the same allowance, but those callers never wait for it. Nor do
+    /// [checks](Filter::check_one_in), of which there are up to 10 a second.
     pub fn misses_per_second(mut self, rate: impl Into<f64>) -> Self {
         self.limit.misses_per_second = Some(rate.into());
         self

@@ -3,25 +3,28 @@
 use std::fmt;
 use std::marker::PhantomData;
 use std::panic::resume_unwind;
+use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use futures::future::select_all;
 use tokio::runtime::Handle;
+use tokio::sync::futures::Notified;
 use tokio::sync::watch;
-use tokio::task::JoinSet;
+use tokio::task::{JoinHandle, JoinSet};
 use tracing::Instrument;
 
 use super::announce::{Announcement, Announcer};
 use super::report::Report;
 use super::state::KeyspaceState;
+use crate::checks::RunningWrite;
 use crate::error::RebuildError;
 use crate::feed::Action;
 use crate::key::{EncodedKey, Key};
 use crate::outcome::{AlarmState, Mode};
 
-/// Dropping this stops the background tasks.
+/// What the handles and layers of a keyspace keep alive. Dropping it stops the background tasks.
 pub(crate) struct Running {
     pub(crate) state: Arc<KeyspaceState>,
     pub(super) runtime: Handle,
@@ -144,16 +147,19 @@ impl<K: Key> Keyspace<K> {
         T: Send + 'static,
         E: Send + 'static,
     {
-        let keyspace = self.clone();
-        let running = self.state().stored().map(|stored| stored.checks.write_began());
+        let keyspace: Self = self.clone();
+        let running_write: Option<RunningWrite> =
+            self.state().stored().map(|stored| stored.checks.write_began());
         let write_and_announce = async move {
-            let written = write.await?;
-            let announcement = keyspace.created(&key_of(&written));
-            drop(running);
-            let _logged = announcement.await;
+            let written: T = write.await?;
+            let announcement: Announcement = keyspace.created(&key_of(&written));
+            drop(running_write);
+            // A failure is logged and counted, and the write stands.
+            let _ = announcement.await;
             Ok(written)
         };
-        let task = self.running.runtime.spawn(write_and_announce.in_current_span());
+        let task: JoinHandle<Result<T, E>> =
+            self.running.runtime.spawn(write_and_announce.in_current_span());
         async move { task.await.unwrap_or_else(|failed| resume_unwind(failed.into_panic())) }
     }
 
@@ -196,12 +202,14 @@ impl<K: Key> Keyspace<K> {
     /// timeout around this if start-up must not hang. Serving need not wait for it.
     pub async fn ready(&self) {
         loop {
-            let (filter, feed) = (&self.state().filter, self.state().feed());
-            let wakers = filter
-                .iter()
-                .map(|filter| &filter.readied)
-                .chain(feed.iter().map(|feed| &feed.readied));
-            let readied: Vec<_> = wakers.map(|waker| Box::pin(waker.notified())).collect();
+            // These are made first, so that no wake-up is lost between the test and the wait.
+            let mut readied: Vec<Pin<Box<Notified<'_>>>> = Vec::new();
+            if let Some(filter) = &self.state().filter {
+                readied.push(Box::pin(filter.readied.notified()));
+            }
+            if let Some(feed) = self.state().feed() {
+                readied.push(Box::pin(feed.readied.notified()));
+            }
             if self.is_ready() {
                 return;
             }

@@ -13,6 +13,7 @@ use crate::filter::rebuild::context::Peers;
 use crate::filter::state::FilterState;
 use crate::key::Digest;
 
+/// The other instances, as a rebuild of the filter sees them.
 pub(super) struct FeedPeers {
     pub(super) feed: Arc<Feed>,
     pub(super) filter: Arc<FilterState>,
@@ -20,9 +21,12 @@ pub(super) struct FeedPeers {
 }
 
 impl FeedPeers {
-    fn admit(&self, change: &Change) {
-        if change.action == Action::Created {
-            change.keys.iter().for_each(|key| self.filter.admit(Digest::of(&self.hasher, key)));
+    fn add_created_keys(&self, change: &Change) {
+        if change.action != Action::Created {
+            return;
+        }
+        for key in &change.keys {
+            self.filter.admit(Digest::of(&self.hasher, key));
         }
     }
 }
@@ -33,11 +37,15 @@ impl Peers for FeedPeers {
     }
 
     fn admit_before<'a>(&'a self, position: &'a str) -> BoxFuture<'a, Result<(), BoxError>> {
-        Box::pin(self.feed.look_back(position, self.filter.scan_lag(), |change| self.admit(change)))
+        Box::pin(
+            self.feed.look_back(position, self.filter.scan_lag(), |change| {
+                self.add_created_keys(change)
+            }),
+        )
     }
 
     fn admit_since<'a>(&'a self, position: &'a str) -> BoxFuture<'a, Result<bool, BoxError>> {
-        Box::pin(self.feed.replay(position, |change| self.admit(change)))
+        Box::pin(self.feed.replay(position, |change| self.add_created_keys(change)))
     }
 
     fn wait_for_turn(&self) -> BoxFuture<'_, ()> {

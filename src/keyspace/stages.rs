@@ -1,9 +1,14 @@
-/// The work that a layer does.
+//! The four *stages*. Each public layer runs one of them, and `protect` runs them all.
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Stages {
+    /// `HitRateLayer`: counts how calls end.
     pub(crate) count: bool,
+    /// `BloomGuardLayer`: rejects by the filter, or by the confirm query.
     pub(crate) filter: bool,
+    /// `NegativeCacheLayer`: replays answers, or asks the confirm query about keys that were missing.
     pub(crate) cache: bool,
+    /// `MissLimitLayer`: takes unknown keys through the miss limit.
     pub(crate) limit: bool,
 }
 

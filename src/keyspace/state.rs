@@ -51,6 +51,7 @@ pub(crate) enum KeyspaceKind {
     Stored(Stored),
 }
 
+/// The parts that only a keyspace with no confirm query has.
 pub(crate) struct Stored {
     pub(crate) negative: Arc<NegativeStore>,
     pub(crate) feed: Option<Arc<Feed>>,
@@ -137,14 +138,22 @@ impl KeyspaceState {
     /// Fails during an outage of the feed, when no request would get the read that it needs.
     #[inline]
     pub(crate) fn feed_readiness(&self) -> Result<(), PassReason> {
-        let usable = |feed: &Arc<Feed>| feed.reads_in_time() || feed.rejects_unconfirmed();
-        if self.feed().is_none_or(usable) { Ok(()) } else { Err(PassReason::FeedBehind) }
+        if let Some(feed) = self.feed()
+            && !feed.reads_in_time()
+            && !feed.rejects_unconfirmed()
+        {
+            return Err(PassReason::FeedBehind);
+        }
+        Ok(())
     }
 
+    /// Whether the feed and the filter can be trusted now.
     pub(crate) fn readiness(&self) -> Result<(), PassReason> {
-        let now = self.clock.now();
         self.feed_readiness()?;
-        self.filter.as_ref().map_or(Ok(()), |filter| filter.readiness(now))
+        match &self.filter {
+            Some(filter) => filter.readiness(self.clock.now()),
+            None => Ok(()),
+        }
     }
 
     /// Called once a second.
@@ -176,12 +185,12 @@ impl KeyspaceState {
         }
     }
 
-    /// Makes a change, from here or from a peer, take effect in this process.
+    /// Makes a change, from here or from another instance, take effect in this process.
     pub(crate) fn apply<'k>(
         &self,
         action: Action,
         keys: impl IntoIterator<Item = &'k [u8]>,
-        hold: Duration,
+        hold_off: Duration,
     ) {
         let now: Moment = self.clock.now();
         for key in keys {
@@ -189,10 +198,10 @@ impl KeyspaceState {
             if action == Action::Created {
                 self.note_created(key);
             }
-            self.forget_answers(Some(key), hold, now);
+            self.forget_answers(Some(key), hold_off, now);
         }
         if matches!(action, Action::Clear | Action::Resync) {
-            self.forget_answers(None, hold, now);
+            self.forget_answers(None, hold_off, now);
         }
         if action == Action::Resync
             && let Some(filter) = &self.filter
@@ -210,9 +219,9 @@ impl KeyspaceState {
     }
 
     /// For one key, or for all.
-    fn forget_answers(&self, key: Option<Digest>, hold: Duration, now: Moment) {
+    fn forget_answers(&self, key: Option<Digest>, hold_off: Duration, now: Moment) {
         if let Some(stored) = self.stored() {
-            stored.negative.invalidate(key, hold, now);
+            stored.negative.invalidate(key, hold_off, now);
         }
     }
 }

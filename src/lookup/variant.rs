@@ -1,3 +1,5 @@
+//! What decides whether two requests are equal, and so share a stored answer.
+
 use std::hash::Hasher;
 
 use siphasher::sip128::{Hasher128, SipHasher13};
@@ -22,7 +24,7 @@ impl Variant {
     /// The key's digest is secret, so it can seed the variant's.
     #[inline]
     pub(crate) fn of(key: Digest, service: u64) -> Self {
-        let hasher = SipHasher13::new_with_keys(key.low(), key.high() ^ service);
+        let hasher: SipHasher13 = SipHasher13::new_with_keys(key.low(), key.high() ^ service);
         Self { hasher, buffer: [0; Self::BUFFER], len: 0, is_private: false }
     }
 
@@ -41,7 +43,7 @@ impl Variant {
     /// Adds one field. Its length is added too, so neighbours cannot run together.
     #[inline]
     pub fn field(&mut self, bytes: &[u8]) {
-        let end = self.len + 1 + bytes.len();
+        let end: usize = self.len + 1 + bytes.len();
         if bytes.len() < 255
             && let Some([len, room @ ..]) = self.buffer.get_mut(self.len..end)
         {
@@ -69,7 +71,7 @@ impl Variant {
 
     #[inline]
     fn digest(&self) -> Digest {
-        let mut hasher = self.hasher;
+        let mut hasher: SipHasher13 = self.hasher;
         hasher.write(&self.buffer[..self.len]);
         Digest(hasher.finish128().as_u128())
     }

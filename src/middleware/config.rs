@@ -36,14 +36,16 @@ pub(super) struct Config<L> {
     pub(super) stages: Stages,
     /// Services share answers only if they have one type and come from one layer or its clones.
     pub(super) service_id: u64,
+    /// Makes the marks of URLs. Each layer has its own seed, since one URL can mean two things.
     pub(super) url_hasher: SeedableRandomState,
     /// Set when the inner service has failed to become ready, until it next does.
     pub(super) inner_has_failed: AtomicBool,
+    /// Keeps the background tasks alive.
     running: Arc<Running>,
 }
 
-fn with_type<T: 'static>(id: u64) -> u64 {
-    BuildHasherDefault::<DefaultHasher>::new().hash_one((id, TypeId::of::<T>()))
+fn service_id<S: 'static>(layer_id: u64) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::new().hash_one((layer_id, TypeId::of::<S>()))
 }
 
 impl<L> Config<L> {
@@ -53,7 +55,8 @@ impl<L> Config<L> {
     {
         // Not one for each `Layer::layer` call, which servers make for each connection or request.
         static LAYERS: AtomicU64 = AtomicU64::new(0);
-        let (running, service_id) = (keyspace.running.clone(), LAYERS.fetch_add(1, Relaxed));
+        let service_id: u64 = LAYERS.fetch_add(1, Relaxed);
+        let running: Arc<Running> = keyspace.running.clone();
         running.state.mounted.note(stages);
         if lookup.has_secret_keys() {
             running.state.key_privacy.keep_secret();
@@ -65,7 +68,7 @@ impl<L> Config<L> {
                  call `existence_is_public()` or `existence_known_to::<YourAuthExtension>()`"
             );
         }
-        let secret = running.state.digest(&service_id.to_le_bytes()).low();
+        let secret: u64 = running.state.digest(&service_id.to_le_bytes()).low();
         Arc::new(Self {
             url_hasher: SeedableRandomState::with_seed(secret, SharedSeed::global_random()),
             state: running.state.clone(),
@@ -83,7 +86,7 @@ impl<L> Config<L> {
             lookup: self.lookup.clone(),
             stages: self.stages,
             url_hasher: self.url_hasher.clone(),
-            service_id: with_type::<S>(self.service_id),
+            service_id: service_id::<S>(self.service_id),
             inner_has_failed: AtomicBool::new(false),
             running: self.running.clone(),
         })

@@ -14,11 +14,18 @@ pub type MissLimit<S, L> = MissGuard<S, L>;
 
 /// The *miss limit*: it keeps requests for missing keys from crowding out those for records that exist.
 ///
-/// It limits how many requests for unknown keys run at once, and finds that number from the inner
-/// service's latency. Requests that must wait are served in order of their [caller](crate::Caller)'s
-/// record, so those who mostly miss go last. A key that was found lately or is in the filter does not
-/// wait, unless its caller is flooding. In a flood, a request that has waited for 5 s is *refused*:
-/// with 503 and `Retry-After`, or gRPC's `UNAVAILABLE`. The layer never answers "not found".
+/// A request joins its queue only if all three of these hold:
+///
+/// 1. Misses keep storage busy: together they took a second in the last second.
+/// 2. Its key is unknown: the filter does not have it, and it was not found lately.
+/// 3. Its [caller](crate::Caller) mostly misses, or is new while other new callers do.
+///
+/// As many of those run at once as storage answers in 250 ms. Callers who have missed least go first.
+/// A request that has waited for 5 s is *refused*: with 429 and `Retry-After`, or gRPC's
+/// `RESOURCE_EXHAUSTED`. The layer never answers "not found".
+///
+/// A sudden burst of unknown keys can also wait for its first answers, for 250 ms at most. A known key
+/// never waits.
 ///
 /// It needs no scan, query or number. [`Keyspace::protect`] includes it. When you stack the layers
 /// yourself, put it last. All layers of one keyspace share one limit. A plain service must say

@@ -23,7 +23,7 @@ pub struct ProtectLayer<L>(Arc<Config<L>>);
 
 impl<K: Key> Keyspace<K> {
     /// Returns a layer that counts lookups, rejects missing keys, remembers "not found", and puts
-    /// whatever it is unsure of through the [miss limit](crate::MissLimitLayer).
+    /// unknown keys through the [miss limit](crate::MissLimitLayer).
     ///
     /// `lookup` says where the key is in a request. The [crate's page](crate#lookups) lists the kinds.
     /// Its key type must be this keyspace's `K`.

@@ -43,7 +43,7 @@ impl<L: Lookup<Req, Res, Err>, Req, Res, Err> Protocol for LookupProtocol<'_, L,
         let replays = lookup.replays()?;
         let mut variant: Variant = Variant::of(key, *service_id);
         replays.variant(self.lookup_state, self.request, &mut variant);
-        let digest = variant.shared_digest();
+        let digest: Option<Digest> = variant.shared_digest();
         if digest.is_none() {
             state.observer.note_private(|each| replays.unknown_extensions(self.request, each));
         }

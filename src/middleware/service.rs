@@ -1,3 +1,5 @@
+//! The service that every layer makes.
+
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;

@@ -15,12 +15,15 @@ use crate::keyspace::state::KeyspaceState;
 use crate::lookup::{OpenWrite, Verdict, WriteEnd, Writes};
 use crate::scope::{Scope, Tag};
 
-/// How long a write that may still commit keeps its target from being stored as absent.
-const UNSETTLED_HOLD: Duration = Duration::from_secs(5);
+/// For how long no "not found" is stored for the keys of a write that may still commit.
+const UNSETTLED_HOLD_OFF: Duration = Duration::from_secs(5);
 
+/// Which records a write may create.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Reach {
+    /// That of its own key, and those that its response names.
     Creates,
+    /// Any at all, so every stored "not found" is forgotten.
     CreatesAnything,
     /// It changes or deletes a record, and creates none.
     Changes,
@@ -30,11 +33,12 @@ pub(super) enum Reach {
 pub(super) struct Write {
     state: Arc<KeyspaceState>,
     reach: Reach,
-    /// The write's target, and then the keys that its response names.
+    /// The write's own key, and then the keys that its response names.
     keys: Vec<Vec<u8>>,
-    hold: Duration,
+    hold_off: Duration,
     /// Whether it may have changed something that has not been announced.
     is_open: bool,
+    /// Tells a guard beneath that this write is taken care of.
     tag: Tag,
     running: Option<RunningWrite>,
 }
@@ -46,12 +50,15 @@ impl Write {
         reach: Reach,
         key: HashedKey<'_>,
     ) -> Option<Self> {
-        let tag = Digest(key.digest.0 ^ reach as u128).tag();
-        (state.stored().is_some() && Scope::outer().announced_write != tag).then(|| Self {
+        let tag: Tag = Digest(key.digest.0 ^ reach as u128).tag();
+        if state.stored().is_none() || Scope::outer().announced_write == tag {
+            return None;
+        }
+        Some(Self {
             state: state.clone(),
             reach,
             keys: vec![key.bytes.to_vec()],
-            hold: Duration::ZERO,
+            hold_off: Duration::ZERO,
             is_open: false,
             tag,
             running: None,
@@ -73,31 +80,40 @@ impl Write {
         answer: &mut Answer,
         verdict: Verdict,
     ) -> Option<Announcement> {
-        let named;
-        (named, self.hold) = match writes.map(|writes| writes.write_end(lookup_state, answer)) {
-            _ if !self.is_open => return None,
-            Some(WriteEnd::Refused) => {
+        if !self.is_open {
+            return None;
+        }
+        let end: WriteEnd<K> = match writes {
+            Some(writes) => writes.write_end(lookup_state, answer),
+            None if verdict == Verdict::Error => WriteEnd::Unsettled(Vec::new()),
+            None => WriteEnd::Done(Vec::new()),
+        };
+        let named: Vec<EncodedKey<K>> = match end {
+            WriteEnd::Refused => {
                 self.is_open = false;
                 return None;
             }
-            Some(WriteEnd::Done(named)) => (named, Duration::ZERO),
-            Some(WriteEnd::Unsettled(named)) => (named, UNSETTLED_HOLD),
-            None if verdict == Verdict::Error => (Vec::new(), UNSETTLED_HOLD),
-            None => (Vec::new(), Duration::ZERO),
+            WriteEnd::Done(named) => named,
+            WriteEnd::Unsettled(named) => {
+                self.hold_off = UNSETTLED_HOLD_OFF;
+                named
+            }
         };
         self.keys.extend(named.iter().map(|key| key.as_bytes().to_vec()));
-        // First, as it may poll the body, which may commit.
-        writes.into_iter().for_each(|writes| writes.end_write_with_body(answer, &|| self.reopen()));
+        // This may poll the body, which may commit. So it comes before the announcement.
+        if let Some(writes) = writes {
+            writes.end_write_with_body(answer, &|| self.reopen());
+        }
         Some(self.announce())
     }
 
     /// The same write, to be announced once more when its response's body ends.
     fn reopen(&self) -> OpenWrite {
-        let (state, keys) = (self.state.clone(), self.keys.clone());
-        let mut write = Self { state, keys, running: None, ..*self };
+        let mut write: Self =
+            Self { state: self.state.clone(), keys: self.keys.clone(), running: None, ..*self };
         write.begin();
-        OpenWrite(Box::new(move |is_over| {
-            let announcement = write.announce();
+        OpenWrite(Box::new(move |is_over: bool| {
+            let announcement: Announcement = write.announce();
             write.is_open = !is_over;
             announcement.map(drop).boxed()
         }))
@@ -105,12 +121,15 @@ impl Write {
 
     fn announce(&mut self) -> Announcement {
         self.is_open = false;
-        let action =
-            if self.reach == Reach::Changes { Action::Invalidate } else { Action::Created };
+        let action: Action = match self.reach {
+            Reach::Creates | Reach::CreatesAnything => Action::Created,
+            Reach::Changes => Action::Invalidate,
+        };
         let keys = self.keys.iter().map(|key| EncodedKey::<()>::written(|out| out.push(key)));
-        let mut announcer = Announcer::new(&self.state, self.hold).keys(action, keys);
+        let mut announcer: Announcer<'_> =
+            Announcer::new(&self.state, self.hold_off).keys(action, keys);
         if self.reach == Reach::CreatesAnything {
-            // With no hold, or one failing POST now and then would keep the whole cache off.
+            // This has no hold-off, or one failing POST now and then would keep the whole cache off.
             self.state.counters.event(Event::FlushedByWrite);
             announcer = announcer.clear();
         }
@@ -121,7 +140,7 @@ impl Write {
 impl Drop for Write {
     fn drop(&mut self) {
         if self.is_open {
-            self.hold = UNSETTLED_HOLD;
+            self.hold_off = UNSETTLED_HOLD_OFF;
             drop(self.announce());
         }
     }

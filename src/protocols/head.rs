@@ -1,3 +1,5 @@
+//! The head of an HTTP request, whatever the type of its body.
+
 use std::mem;
 
 use http::{Extensions, HeaderMap, Method, Request, Uri};

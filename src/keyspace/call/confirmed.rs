@@ -1,7 +1,8 @@
 //! A key in a keyspace with a confirm query, for a caller who may be told that it is missing.
 //!
-//! The filter and the marks only say which keys are worth asking about. The one way to "not found"
-//! is an answer from a trusted query, to a call that began after the request did.
+//! A key *looks missing* if the filter lacks it, if it was missing lately, or if it may be part of a
+//! flood. That only makes it worth asking about. The one way to "not found" is an answer from a trusted
+//! query, to a call that began after the request did.
 
 use std::task::{Context, Poll, ready};
 
@@ -100,7 +101,7 @@ impl ConfirmedCall {
             || self.was_missing_lately
             || stages.filter && self.may_be_part_of_flood(state, confirm, context);
         if looks_missing {
-            return self.doubt(confirm, context);
+            return self.belief_if_it_looks_missing(confirm, context);
         }
         if stages.filter
             && let Err(reason) = filter_readiness
@@ -133,7 +134,7 @@ impl ConfirmedCall {
         state.found_lately.contains(self.request.digest.low())
     }
 
-    fn doubt(&self, confirm: &ConfirmState, context: &CallContext) -> Belief {
+    fn belief_if_it_looks_missing(&self, confirm: &ConfirmState, context: &CallContext) -> Belief {
         if confirm.agreement.is_disputed(self.request.digest) {
             return Belief::Known;
         }
@@ -165,7 +166,7 @@ impl ConfirmedCall {
         context.now = wait.end(state);
         self.waiting = None;
         Poll::Ready(match presence {
-            Presence::Exists => self.admit(state, confirm),
+            Presence::Exists => self.pass_existing(state, confirm),
             Presence::Missing => self.reject(state, confirm, context, protocol),
             Presence::Unsure(reason) => self.fail_open(state, reason, protocol),
         })
@@ -178,7 +179,7 @@ impl ConfirmedCall {
         context: &CallContext,
         protocol: &impl Protocol,
     ) -> Result<(), PassReason> {
-        self.request.check_length()?;
+        self.request.ensure_short_key()?;
         let purpose: Purpose = self.request.purpose;
         let standing: Standing = state.limit.standing(context.arrival(), context.now);
         if purpose.sees_answer()
@@ -206,7 +207,7 @@ impl ConfirmedCall {
         Ok(())
     }
 
-    /// A call that cannot show a fault of its own route's takes the pause of any route.
+    /// A list or a write cannot show that the query is wrong, so it takes the pause of any route.
     fn is_paused(&self, confirm: &ConfirmState, protocol: &impl Protocol, now: Moment) -> bool {
         if self.request.purpose.can_show_fault() {
             confirm.agreement.is_paused(|| protocol.route(), now)
@@ -216,7 +217,7 @@ impl ConfirmedCall {
     }
 
     /// The query found the key.
-    fn admit<A>(&mut self, state: &KeyspaceState, confirm: &ConfirmState) -> Decision<A> {
+    fn pass_existing<A>(&mut self, state: &KeyspaceState, confirm: &ConfirmState) -> Decision<A> {
         self.belief = Belief::Exists;
         self.learn(state);
         if !self.request.purpose.sees_answer() {
@@ -261,6 +262,7 @@ impl ConfirmedCall {
         })
     }
 
+    /// The guard cannot be sure, so the request goes on as one for an unknown key.
     fn fail_open<A>(
         &mut self,
         state: &KeyspaceState,
@@ -277,7 +279,7 @@ impl ConfirmedCall {
     /// The route is read now, since the handler takes the request.
     #[cold]
     fn compare_if_found(&mut self, protocol: &impl Protocol) {
-        if self.request.purpose.can_show_fault() && self.request.check_length().is_ok() {
+        if self.request.purpose.can_show_fault() && self.request.ensure_short_key().is_ok() {
             self.compare_for.get_or_insert_with(|| Box::new(protocol.route()));
         }
     }
@@ -344,7 +346,7 @@ impl ConfirmedCall {
     fn end_with_record(&self, state: &KeyspaceState, confirm: &ConfirmState, now: Moment) {
         if let Some(route) = &self.compare_for {
             confirm.agreement.compare(self.request.key(), **route, self.looks_missing());
-        } else if self.request.check_length().is_ok() {
+        } else if self.request.ensure_short_key().is_ok() {
             confirm.note_found_by_handler(self.request.key().bytes);
         }
         // A route that answers 2xx for any key would otherwise fill the filter with a flood's.

@@ -42,6 +42,7 @@ pub(crate) struct Call {
     admission: Admission,
 }
 
+/// Which guard decides the call. Each is a branch of the full path.
 enum Path {
     /// A read of a URL that was found lately, under this mark. Its key is not even read.
     FoundUrl(u64),

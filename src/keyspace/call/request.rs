@@ -150,7 +150,7 @@ impl KeyedRequest {
     }
 
     #[inline]
-    pub(super) fn check_length(&self) -> Result<(), PassReason> {
+    pub(super) fn ensure_short_key(&self) -> Result<(), PassReason> {
         if self.key.as_bytes().len() > MAX_KEY_BYTES {
             return Err(PassReason::KeyTooLong);
         }

@@ -147,7 +147,7 @@ impl StoredCall {
 
     #[inline]
     fn may_answer(&self, state: &KeyspaceState) -> Result<(), PassReason> {
-        self.request.check_length()?;
+        self.request.ensure_short_key()?;
         match self.feed_read {
             FeedRead::NotAwaited => state.feed_readiness(),
             FeedRead::InTime => Ok(()),

@@ -24,7 +24,7 @@ use crate::outcome::{NotStored, Outcome};
 use crate::scope::{Scope, Tag};
 
 /// What `find` and its kin do. Only a call with a `refusal` can wait in the miss limit.
-pub(super) async fn look_up<T, E, Fut>(
+pub(super) async fn run_guarded<T, E, Fut>(
     state: &Arc<KeyspaceState>,
     key: &impl Key,
     caller: Option<Caller>,
@@ -149,7 +149,7 @@ impl<'a> DirectCall<'a> {
     }
 
     /// `may_exist` looks nothing up, so nothing is counted or learned from its end.
-    pub(super) fn question(state: &'a Arc<KeyspaceState>, key: &impl Key) -> Self {
+    pub(super) fn for_may_exist(state: &'a Arc<KeyspaceState>, key: &impl Key) -> Self {
         let mut call: Self = Self::new(state, key, Purpose::MayExist, None, CallSite::UNSHARED);
         call.has_ended = true;
         call

@@ -9,7 +9,7 @@ use std::panic::Location;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
-use self::direct::{CallSite, DirectCall, look_up, verdict_of};
+use self::direct::{CallSite, DirectCall, run_guarded, verdict_of};
 use super::call::request::Purpose;
 use super::handle::Keyspace;
 use super::state::KeyspaceState;
@@ -49,7 +49,7 @@ impl<K: Key> Keyspace<K> {
         F: FnOnce() -> Fut,
         Fut: Future<Output = Result<Option<T>, E>>,
     {
-        look_up(self.state(), key, None, CallSite::UNSHARED, None::<fn() -> E>, lookup).await
+        run_guarded(self.state(), key, None, CallSite::UNSHARED, None::<fn() -> E>, lookup).await
     }
 
     /// As [`find`](Self::find), and also puts `lookup` under the [miss limit](crate::MissLimitLayer).
@@ -82,7 +82,7 @@ impl<K: Key> Keyspace<K> {
     where
         Fut: Future<Output = Result<Option<T>, E>>,
     {
-        look_up(self.state(), key, caller, CallSite::UNSHARED, Some(refusal), lookup).await
+        run_guarded(self.state(), key, caller, CallSite::UNSHARED, Some(refusal), lookup).await
     }
 
     /// As [`find`](Self::find), and also remembers `Ok(None)` for later calls from the same line of
@@ -104,7 +104,7 @@ impl<K: Key> Keyspace<K> {
         Fut: Future<Output = Result<Option<T>, E>>,
     {
         let site: CallSite = CallSite::shared(Location::caller(), type_name::<F>());
-        look_up(self.state(), key, None, site, None::<fn() -> E>, lookup)
+        run_guarded(self.state(), key, None, site, None::<fn() -> E>, lookup)
     }
 
     /// Drops the keys that are known to be missing, in one wait, and keeps the others in order.
@@ -159,7 +159,8 @@ impl<K: Key> Keyspace<K> {
         Fut: Future<Output = Result<Vec<T>, E>>,
     {
         let (keys, calls) = self.drop_missing(keys, Purpose::FindMany).await;
-        let records = if keys.is_empty() { Ok(Vec::new()) } else { load(keys).await };
+        let records: Result<Vec<T>, E> =
+            if keys.is_empty() { Ok(Vec::new()) } else { load(keys).await };
         let tag_of =
             |record: &T| self.state().digest(EncodedKey::new(&key_of(record)).as_bytes()).tag();
         let found: HashSet<Tag> = records.iter().flatten().map(tag_of).collect();
@@ -179,7 +180,7 @@ impl<K: Key> Keyspace<K> {
         if self.state().mode() != Mode::Enforce {
             return true;
         }
-        let mut call: DirectCall<'_> = DirectCall::question(self.state(), key);
+        let mut call: DirectCall<'_> = DirectCall::for_may_exist(self.state(), key);
         !poll_fn(|cx| call.poll_is_missing(cx)).await
     }
 
@@ -203,17 +204,19 @@ impl<K: Key> Keyspace<K> {
                 None => _ = poll_each_once(part),
             }
         }
-        let mut kept: (Vec<K>, Vec<DirectCall<'_>>) = Default::default();
+        let mut kept_keys: Vec<K> = Vec::new();
+        let mut kept_calls: Vec<DirectCall<'_>> = Vec::new();
         for ListedKey { key, mut call, is_missing } in list {
             let is_missing: bool = match is_missing {
                 Poll::Ready(is_missing) => is_missing,
                 Poll::Pending => poll_fn(|cx| call.poll_is_missing(cx)).await,
             };
             if !is_missing {
-                kept.extend([(key, call)]);
+                kept_keys.push(key);
+                kept_calls.push(call);
             }
         }
-        kept
+        (kept_keys, kept_calls)
     }
 }
 

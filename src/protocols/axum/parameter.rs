@@ -37,7 +37,7 @@ impl Place {
             query_name: Mismatch::default(),
         };
         if let Some(route) = route {
-            parameter.check_path_name(route);
+            parameter.warn_if_route_lacks_name(route);
         }
         HttpLookup::new(parameter)
     }
@@ -80,7 +80,7 @@ impl<F> Parameter<F> {
     }
 
     #[cold]
-    fn check_path_name(&self, route: &str) {
+    fn warn_if_route_lacks_name(&self, route: &str) {
         if let Place::Path(name) = self.place
             && !has_parameter(route, name)
             && self.warned_of_path_name.first()
@@ -94,7 +94,7 @@ impl<F> Parameter<F> {
     }
 
     #[inline]
-    fn check_query_name(&self, head: &Head<'_>) {
+    fn warn_if_query_name_is_misspelt(&self, head: &Head<'_>) {
         let Place::Query(name) = self.place else { return };
         if self.query_name.is_settled() {
             return;
@@ -122,13 +122,13 @@ where
         if !self.is_on_route(head) {
             return Located::Foreign;
         }
-        self.check_query_name(head);
+        self.warn_if_query_name_is_misspelt(head);
         if !self.has_value(head) {
             return Located::Foreign;
         }
         let key: Option<K> = (self.read)(head);
         if key.is_none() && self.route.is_none() {
-            self.check_path_name(matched(head).unwrap_or_default());
+            self.warn_if_route_lacks_name(matched(head).unwrap_or_default());
         }
         Located::read(key)
     }
@@ -139,7 +139,7 @@ where
     }
 
     /// The path parameters that are not the key.
-    fn merged_variant(&self, head: &mut Head<'_>, variant: &mut Variant) {
+    fn variant_for_all_callers(&self, head: &mut Head<'_>, variant: &mut Variant) {
         let route: &str = matched(head).unwrap_or_default();
         let key_name: &str = match self.place {
             Place::WholePath => return,

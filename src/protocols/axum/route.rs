@@ -42,9 +42,11 @@ pub(super) struct Route {
 
 impl Route {
     pub(super) fn new(template: &str) -> Self {
-        let before_last_parameter = template.rfind('{').map_or(template, |at| &template[..=at]);
+        let before_last_parameter: &str =
+            template.rfind('{').map_or(template, |at| &template[..=at]);
         let mut segments = before_last_parameter.split('/');
-        let names_kind = segments.any(|segment| !segment.is_empty() && !is_parameter(segment));
+        let names_kind: bool =
+            segments.any(|segment| !segment.is_empty() && !is_parameter(segment));
         Self { template: template.into(), names_kind, ..Self::default() }
     }
 
@@ -89,10 +91,11 @@ impl Route {
                 None => (segment, false),
             })
         }
-        let lookalike = matched.filter(|&route| {
+        let lookalike: Option<&str> = matched.filter(|&route| {
             shape(local_route(head, route).unwrap_or(route)).eq(shape(&self.template))
         });
-        let advice = if matched.is_none() && head.extensions().get::<OriginalUri>().is_none() {
+        let advice: &str = if matched.is_none() && head.extensions().get::<OriginalUri>().is_none()
+        {
             "the layer is outside the router, where no route is known yet; add it with `Router::route_layer`"
         } else if lookalike.is_some() {
             "the lookup and the router name their parameters differently; give the lookup the router's route"
@@ -110,6 +113,6 @@ impl Route {
 }
 
 fn local_route<'a>(head: &Head<'_>, route: &'a str) -> Option<&'a str> {
-    let prefix = head.extensions().get::<NestedPath>()?.as_str().trim_end_matches('/');
+    let prefix: &str = head.extensions().get::<NestedPath>()?.as_str().trim_end_matches('/');
     route.strip_prefix(prefix).map(|local| if local.is_empty() { "/" } else { local })
 }

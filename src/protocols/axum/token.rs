@@ -85,7 +85,7 @@ where
         false
     }
 
-    fn merged_variant(&self, head: &mut Head<'_>, variant: &mut Variant) {
+    fn variant_for_all_callers(&self, head: &mut Head<'_>, variant: &mut Variant) {
         head.vary_by_path(variant);
     }
 }

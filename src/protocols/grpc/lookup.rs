@@ -76,13 +76,13 @@ impl<K: Key> GrpcLookup<K> {
     fn key_in(&self, body: &[u8], reading: &mut Reading, headers: &HeaderMap) -> Option<K> {
         let message: Cow<'_, [u8]> = frame::message(body, reading.is_gzip, self.max_message)?;
         let reader: &KeyReader<K> = &self.methods[reading.method].reader;
-        let (key, declared) = reader(&message, headers, self.callers.merged)?;
+        let (key, declared) = reader(&message, headers, self.callers.is_same_for_all)?;
         reading.message = declared.unwrap_or_else(|| message.into_owned());
         Some(key)
     }
 
     /// `path` is that of a call to a method that is not listed.
-    fn check_spelling(&self, path: &str) {
+    fn warn_if_misspelt(&self, path: &str) {
         // Health checks and reflection go on while a server is idle.
         if path.starts_with("/grpc.") {
             return;
@@ -120,7 +120,7 @@ impl<K: Key, B: http_body::Body<Data = Bytes>, Err> Lookup<Request<Body>, Respon
         cx: &mut Context<'_>,
     ) -> Poll<Intent<K>> {
         let Some(method) = self.method(request) else {
-            self.check_spelling(request.uri().path());
+            self.warn_if_misspelt(request.uri().path());
             return Poll::Ready(Intent::Foreign);
         };
         let listed: &ListedMethod<K> = &self.methods[method];
@@ -235,7 +235,7 @@ impl<K: Key, B: http_body::Body<Data = Bytes>, Err> Replays<Request<Body>, Answe
     type Absence = StoredStatus;
 
     fn variant(&self, reading: &Reading, request: &mut Request<Body>, variant: &mut Variant) {
-        if self.callers.merged {
+        if self.callers.is_same_for_all {
             Head::vary_by_path(request, variant);
             variant.field(frame::encoding(request.headers()));
         } else {

@@ -124,7 +124,7 @@ macro_rules! caller_options {
         ///
         /// Do not use it if the handler answers "not found" for records that a caller may not see.
         pub fn same_for_all_callers(mut self) -> Self {
-            self.callers.merged = true;
+            self.callers.is_same_for_all = true;
             self
         }
 

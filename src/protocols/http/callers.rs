@@ -1,4 +1,4 @@
-//! Who may be told that a key is absent, and which callers share an answer. HTTP and gRPC agree.
+//! Who may be told that a key is missing, and which callers share an answer. HTTP and gRPC agree.
 
 use std::any::TypeId;
 use std::hash::{BuildHasher, Hash, Hasher};
@@ -40,7 +40,7 @@ pub(crate) struct Callers {
     /// Whose writes may be rejected. With `None`, anyone's may.
     pub(crate) may_write: Option<Arc<RequestTest>>,
     /// Whether the user has called `same_for_all_callers`.
-    pub(crate) merged: bool,
+    pub(crate) is_same_for_all: bool,
     pub(crate) ignored: Vec<HeaderName>,
     pub(crate) extensions: ExtensionTypes,
     pub(crate) find_caller: Option<Arc<FindCaller>>,
@@ -109,19 +109,19 @@ impl Callers {
 
     #[inline]
     fn splits_by_field(&self, name: &HeaderName, field: Field) -> bool {
-        !self.merged && !field.is_irrelevant() && !self.ignored.contains(name)
+        !self.is_same_for_all && !field.is_irrelevant() && !self.ignored.contains(name)
     }
 
     #[inline]
     pub(crate) fn vary(&self, headers: &HeaderMap, extensions: &Extensions, variant: &mut Variant) {
-        if !self.merged {
+        if !self.is_same_for_all {
             self.vary_by_headers(headers, variant);
         }
         // A caller outside the audience must not get the answers of one inside it. This field cannot
         // be taken for a header, since no header has such a name.
         let in_audience: bool = self.may_be_told(headers, extensions);
         variant.field(&[u8::from(in_audience)]);
-        if self.merged {
+        if self.is_same_for_all {
             return self.extensions.vary_by_declared(extensions, variant);
         }
         let others: usize = self.extensions.vary(extensions, variant);

@@ -57,7 +57,7 @@ pub(crate) trait Locate<K: Key>: Send + Sync + 'static {
     }
 
     /// What is left of the URL in the variant under `same_for_all_callers`.
-    fn merged_variant(&self, head: &mut Head<'_>, variant: &mut Variant);
+    fn variant_for_all_callers(&self, head: &mut Head<'_>, variant: &mut Variant);
 
     /// Whether the key is certain enough for the filter, which has no variant to fall back on.
     fn may_reject(&self, _head: &Head<'_>) -> bool {

@@ -106,7 +106,7 @@ impl<K: Key> HttpLookup<K> {
     }
 
     #[cold]
-    fn check_parser(&self, verdict: Verdict) {
+    fn warn_if_parser_differs(&self, verdict: Verdict) {
         if !self.locate.has_warned() && self.parser.note_unreadable_key(verdict) {
             tracing::warn!(
                 key_type = std::any::type_name::<K>(),
@@ -178,7 +178,7 @@ where
         let Ok(response) = answer else { return Poll::Ready(Verdict::Error) };
         let verdict: Verdict = self.verdict(response);
         if kept.is_key_unreadable {
-            self.check_parser(verdict);
+            self.warn_if_parser_differs(verdict);
         }
         Poll::Ready(verdict)
     }

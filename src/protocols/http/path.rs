@@ -72,7 +72,7 @@ where
         self.rest(head.target().path()).is_some()
     }
 
-    fn merged_variant(&self, head: &mut Head<'_>, variant: &mut Variant) {
+    fn variant_for_all_callers(&self, head: &mut Head<'_>, variant: &mut Variant) {
         head.vary_by_path(variant);
     }
 

@@ -42,9 +42,12 @@ where
         if !request.body().is_end_stream() && request.body().size_hint().exact() != Some(0) {
             variant.set_private();
         }
-        variant.field(&[u8::from(request.method() == Method::HEAD), u8::from(self.callers.merged)]);
-        if self.callers.merged {
-            self.locate.merged_variant(request, variant);
+        variant.field(&[
+            u8::from(request.method() == Method::HEAD),
+            u8::from(self.callers.is_same_for_all),
+        ]);
+        if self.callers.is_same_for_all {
+            self.locate.variant_for_all_callers(request, variant);
             self.vary_by_declared_query(request.uri(), variant);
         } else {
             Head::vary_by_url(request, variant);

@@ -174,7 +174,7 @@ impl Locate<UrlPath> for ByUrl {
         true
     }
 
-    fn merged_variant(&self, head: &mut Head<'_>, variant: &mut Variant) {
+    fn variant_for_all_callers(&self, head: &mut Head<'_>, variant: &mut Variant) {
         head.vary_by_url(variant);
         variant
             .field(head.headers().get(http::header::HOST).map_or(&[][..], |host| host.as_bytes()));
