@@ -87,6 +87,10 @@ impl ConfirmState {
         self.settings.has_checks
     }
 
+    pub(crate) fn takes_one_key(&self) -> bool {
+        self.settings.max_keys == 1
+    }
+
     pub(crate) fn take_check(&self, priority: CheckPriority, now: Moment) -> bool {
         self.has_checks() && self.checks.take(priority, now)
     }

@@ -129,6 +129,7 @@ impl KeyspaceState {
             filter: self.filter.as_ref().map(|_| self.readiness()),
             has_limit_queue: super::report::has_limit_queue(self),
             confirm: self.confirm().map(|confirm| confirm.readiness(self.clock.now())),
+            confirm_takes_one_key: self.confirm().is_some_and(|confirm| confirm.takes_one_key()),
             is_filter_mounted: self.mounted.filter.has_happened(),
             is_cache_mounted: self.mounted.cache.has_happened(),
             mode: self.mode(),

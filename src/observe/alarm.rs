@@ -1,9 +1,10 @@
 //! The rules for the state of the alarm.
 
 use super::counts::Counts;
+use super::diagnosis::Guards;
 use super::recent::ALARM_TICKS;
 use super::span::Span;
-use crate::counters::{Event, share};
+use crate::counters::share;
 use crate::error::ConfigError;
 use crate::outcome::AlarmState;
 
@@ -73,31 +74,35 @@ impl Alarm {
     pub(super) fn next_state(
         &self,
         before: AlarmState,
+        guards: Guards,
         latest: &Span,
         for_failures: &Span,
     ) -> AlarmState {
         if is_failing(for_failures, before == AlarmState::Failing) {
             AlarmState::Failing
-        } else if self.is_storage_hit(latest, before == AlarmState::StorageHit) {
+        } else if self.is_storage_hit(guards, latest, before == AlarmState::StorageHit) {
             AlarmState::StorageHit
         } else if is_limiting(latest, before == AlarmState::Limiting) {
             AlarmState::Limiting
-        } else if self.is_absorbing(latest, before == AlarmState::Absorbing) {
+        } else if self.is_absorbing(guards, latest, before == AlarmState::Absorbing) {
             AlarmState::Absorbing
         } else {
             AlarmState::Quiet
         }
     }
 
-    fn is_storage_hit(&self, span: &Span, is_raised: bool) -> bool {
+    fn is_storage_hit(&self, guards: Guards, span: &Span, is_raised: bool) -> bool {
         let mut misses: u64 = span.counts().empty_hits + span.declined();
-        if span.queues_for_single_keys() {
-            misses += span.totals.events(Event::ConfirmQuery);
+        if guards.confirm_takes_one_key {
+            misses += span.calls_for_rejections();
         }
         self.is_flood(misses, span, is_raised)
     }
 
-    fn is_absorbing(&self, span: &Span, is_raised: bool) -> bool {
+    fn is_absorbing(&self, guards: Guards, span: &Span, is_raised: bool) -> bool {
+        if guards.confirm_takes_one_key {
+            return false;
+        }
         let counts: Counts = span.counts();
         share(counts.answered_by_guards(), counts.missing()) >= level(ABSORBING, is_raised)
             && self.is_flood(counts.missing(), span, is_raised)

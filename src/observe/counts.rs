@@ -4,7 +4,7 @@ use crate::counters::{Counter, Event, Totals, share};
 use crate::outcome::Outcome;
 
 /// With fewer keys in a call than this, on average, the confirm query saves storage nothing.
-const MIN_BATCH: f64 = 1.25;
+pub(super) const MIN_BATCH: f64 = 1.25;
 
 /// Finished calls by [`Outcome`], and the rates that follow from them.
 ///
@@ -64,8 +64,7 @@ impl Counts {
             other: count(Outcome::Other),
             ..Self::default()
         };
-        let absorbed: u64 =
-            counts.answered_by_guards().saturating_sub(counts.single_key_calls(totals));
+        let absorbed: u64 = counts.answered_by_guards().saturating_sub(single_key_calls(totals));
         Self {
             hit_rate: share(counts.found(), counts.lookups()),
             cache_hit_rate: share(counts.cache_hits, counts.found() + counts.empty_hits),
@@ -92,11 +91,11 @@ impl Counts {
     pub(super) fn answered_by_guards(&self) -> u64 {
         self.rejected + self.negative_hits + self.coalesced
     }
+}
 
-    /// The calls of the confirm query, if it is called about once for each key and each miss. Otherwise 0.
-    pub(super) fn single_key_calls(&self, totals: &Totals) -> u64 {
-        let calls: u64 = totals.events(Event::ConfirmQuery);
-        let served: u64 = totals.events(Event::ConfirmKey).max(self.answered_by_guards());
-        if share(served, calls) < MIN_BATCH { calls } else { 0 }
-    }
+/// The calls of the confirm query, if they have about one key each. Otherwise 0.
+pub(super) fn single_key_calls(totals: &Totals) -> u64 {
+    let calls: u64 = totals.events(Event::ConfirmQuery);
+    let keys: u64 = totals.events(Event::ConfirmKey);
+    if share(keys, calls) < MIN_BATCH { calls } else { 0 }
 }

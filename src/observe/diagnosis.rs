@@ -2,7 +2,7 @@
 //! was seen.
 
 use super::advice::Advice;
-use super::counts::Counts;
+use super::counts::{Counts, MIN_BATCH, single_key_calls};
 use super::names::Names;
 use super::span::Span;
 use super::tally::Tally;
@@ -23,6 +23,8 @@ pub(crate) struct Guards {
     pub(crate) filter: Option<Result<(), PassReason>>,
     /// The confirm query, if there is one, and whether it is in use.
     pub(crate) confirm: Option<Result<(), PassReason>>,
+    /// Whether the confirm query is limited to one key in a call, and so saves storage nothing.
+    pub(crate) confirm_takes_one_key: bool,
     pub(crate) has_limit_queue: bool,
     pub(crate) is_filter_mounted: bool,
     pub(crate) is_cache_mounted: bool,
@@ -88,6 +90,15 @@ impl Evidence<'_> {
         by_filter.max(self.span.totals.get(Counter::CachePassed(reason)))
     }
 
+    /// Many requests for one key also make calls of one key, but they share them.
+    fn has_a_call_for_each_miss(&self) -> bool {
+        if self.guards.confirm_takes_one_key {
+            return self.span.calls_for_rejections() >= MIN_MISSES;
+        }
+        let calls: u64 = single_key_calls(&self.span.totals);
+        calls >= MIN_MISSES && share(self.counts.answered_by_guards(), calls) < MIN_BATCH
+    }
+
     /// What must be said however few misses reach storage.
     fn trouble(&self) -> Option<Advice> {
         if self.alarm == AlarmState::Failing {
@@ -105,7 +116,7 @@ impl Evidence<'_> {
         if self.alarm == AlarmState::Quiet {
             return None;
         }
-        if self.counts.single_key_calls(&self.span.totals) >= MIN_MISSES {
+        if self.has_a_call_for_each_miss() {
             return Some(Advice::OneKeyPerCall);
         }
         let refused: u64 = self.counts.refused;

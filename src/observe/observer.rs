@@ -225,7 +225,7 @@ impl Observer {
         loop {
             tokio::time::sleep(TICK).await;
             let guards: Guards = guards();
-            if let Some((state, span, tally)) = self.tick(&alarm, guards.has_limit_queue) {
+            if let Some((state, span, tally)) = self.tick(&alarm, guards) {
                 let advice: Advice = self.advice(guards, state, &span, &tally);
                 log_change(keyspace, state, &span, tally.top_caller(), &advice);
             }
@@ -236,10 +236,10 @@ impl Observer {
 
     /// Updates the alarm. If its state has changed, or another caller has taken a flood over, the
     /// recent seconds begin anew, and this returns the state with the figures that led to it.
-    fn tick(&self, alarm: &Alarm, has_queue: bool) -> Option<(AlarmState, Span, Tally)> {
+    fn tick(&self, alarm: &Alarm, guards: Guards) -> Option<(AlarmState, Span, Tally)> {
         let history: &mut History = &mut self.collect();
         history.window.advance(&history.totals, history.collected);
-        history.recent.tick(&history.totals, has_queue, history.collected);
+        history.recent.tick(&history.totals, guards.has_limit_queue, history.collected);
 
         let latest: Start = history.recent.alarm_start();
         let for_failures: Start = history.recent.latest_start_with(|start| {
@@ -247,7 +247,7 @@ impl Observer {
         });
         let before: AlarmState = *self.alarm.borrow();
         let state: AlarmState =
-            alarm.next_state(before, &history.span(latest), &history.span(for_failures));
+            alarm.next_state(before, guards, &history.span(latest), &history.span(for_failures));
         if state == before && matches!(state, AlarmState::Quiet | AlarmState::Failing) {
             return None;
         }

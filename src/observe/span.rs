@@ -1,8 +1,7 @@
 //! What was counted in some stretch of time that ends now. The alarm and the advice judge by this.
 
 use super::counts::Counts;
-use crate::counters::{Counter, Event, Totals, share};
-use crate::outcome::WaitKind;
+use crate::counters::{Event, Totals, share};
 
 pub(crate) struct Span {
     pub(crate) seconds: f64,
@@ -39,12 +38,9 @@ impl Span {
         share(self.failed(), self.passed_on())
     }
 
-    /// Whether requests queue for a confirm query that takes them one at a time. A lone client that
-    /// waits for each answer also makes one call for each key, but only ever occupies one connection.
-    /// By Little's law, more than one request waits on average if the waits add up to more than the span.
-    pub(super) fn queues_for_single_keys(&self) -> bool {
-        let waited: f64 =
-            self.totals.get(Counter::WaitMicroseconds(WaitKind::Confirm)) as f64 / 1e6;
-        self.counts().single_key_calls(&self.totals) > 0 && waited > self.seconds
+    /// The calls of the confirm query, but no more than the rejections, since some calls are for keys
+    /// that exist.
+    pub(super) fn calls_for_rejections(&self) -> u64 {
+        self.totals.events(Event::ConfirmQuery).min(self.counts().rejected)
     }
 }

@@ -18,6 +18,7 @@ use tower_miss_guard::{
 
 use crate::fixture::{BROKEN, MISSING, STORED, exact_filter, table, users};
 use crate::site::FLOODER;
+use crate::support::Logs;
 use crate::support::app::filter_of;
 use crate::support::client::{Fields, header_map, request};
 use crate::support::site::Site;
@@ -220,13 +221,33 @@ async fn each_kind_appears_where_the_counts_show_it_and_not_in_the_nearest_case(
 
 #[tokio::test(start_paused = true)]
 async fn a_query_that_takes_one_key_at_a_time_absorbs_nothing_and_the_advice_names_the_drop_in() {
-    let one_at_a_time = |table: &Table| {
+    let quick: Case = Case { keyspace: |table| confirmed(table).max_confirm_keys(1), ..SCAN };
+    let slow = |table: &Table| {
         table.state().query_time = ms(5);
         confirmed(table).max_confirm_keys(1)
     };
-    let report: Report = Case { keyspace: one_at_a_time, ..SCAN }.report().await;
-    assert!(report.total.rejected > 100, "{:?}", report.total);
-    assert_eq!(report.alarm, AlarmState::StorageHit);
-    assert!(report.total.absorbed_share < 0.05, "{:?}", report.total);
-    assert!(report.missing.advice.to_string().contains("use the drop-in"));
+    // Every third request shares the call of the one before it.
+    let with_repeats = |nth: u64| get(MISSING + nth * 2 / 3);
+    for (case, most_absorbed) in [
+        (Case { burst: 1, ..quick }, 0.05),
+        (quick, 0.05),
+        (Case { keyspace: slow, ..SCAN }, 0.05),
+        (Case { keyspace: slow, nth_request: with_repeats, ..SCAN }, 0.35),
+    ] {
+        let logs: Logs = Logs::capture();
+        let report: Report = case.report().await;
+        assert!(report.total.rejected > 100, "{:?}", report.total);
+        assert_eq!(report.alarm, AlarmState::StorageHit);
+        assert!(report.total.absorbed_share < most_absorbed, "{:?}", report.total);
+        assert!(report.missing.advice.to_string().contains("use the drop-in"));
+        assert_eq!(logs.lines_with("are hitting storage"), 1, "{}", logs.text());
+        assert_eq!(logs.lines_with("a flood of missing keys is being"), 0, "{}", logs.text());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_query_that_takes_one_key_at_a_time_raises_no_alarm_for_keys_that_exist() {
+    let keyspace = |table: &Table| table.confirmed().max_confirm_keys(1);
+    let case: Case = Case { keyspace, nth_request: |nth| get(nth % STORED), ..SCAN };
+    assert_eq!(case.report().await.alarm, AlarmState::Quiet);
 }
