@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tokio::sync::Semaphore;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tower_miss_guard::Keyspace;
 
 use crate::repository::{Error, User};
@@ -25,7 +25,8 @@ impl Announcer {
     where
         W: Future<Output = Result<User, Error>> + Send + 'static,
     {
-        let permit = self.writes.clone().acquire_owned().await.expect("it is never closed");
+        let permit: OwnedSemaphorePermit =
+            self.writes.clone().acquire_owned().await.expect("it is never closed");
         // As part of the result, the permit is held until the announcement has ended.
         let write = async move { Ok::<_, Error>((write.await?, permit)) };
         let (user, _permit) = self.users.creating(write, |(user, _)| user.id).await?;

@@ -1,4 +1,4 @@
-//! A user service on SQLite that keeps lookups of missing ids off the database.
+//! A user service on SQLite that keeps lookups of missing ids and unknown tokens off the database.
 //!
 //! ```sh
 //! cargo run --all-features --example axum_users -- --db users.db --status 127.0.0.1:3001
@@ -11,8 +11,20 @@
 //!
 //! By default `for_table` writes the queries, and finds new users whoever wrote them. Only
 //! `--new-keys announced` needs `announcer.rs`, a scan of its own, and Redis for several processes.
+//!
+//! With `--tokens`, `/me` needs a bearer token, and `auth.rs` guards the table of tokens:
+//!
+//! ```sh
+//! curl -i -H 'Authorization: Bearer secret' 127.0.0.1:3000/me
+//! sqlite3 users.db "INSERT INTO tokens VALUES (x'$(printf secret | sha256sum | head -c 64)', 1)"
+//! curl -i -H 'Authorization: Bearer secret' 127.0.0.1:3000/me
+//! ```
+//!
+//! With `--no-migrate` it serves before its tables exist, and `problem` in `/stats` says what is missing.
+//! The guards begin by themselves once another program has made the tables.
 
 mod announcer;
+mod auth;
 mod repository;
 mod routes;
 
@@ -29,10 +41,11 @@ use futures::FutureExt;
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 use tokio::net::TcpListener;
 use tower_miss_guard::feed::RedisFeed;
-use tower_miss_guard::{BoxError, ConfigError, Filter, Keyspace, NewKeys};
+use tower_miss_guard::table::{Connections, TableError, TableKey};
+use tower_miss_guard::{BoxError, ConfigError, Filter, Keyspace, KeyspaceBuilder, NewKeys};
 
 use self::announcer::Announcer;
-use self::repository::Repository;
+use self::repository::{Repository, TokenDigest};
 use self::routes::App;
 
 /// How long requests and writes in progress may delay the exit.
@@ -40,7 +53,9 @@ const GRACE: Duration = Duration::from_secs(10);
 
 /// A user service on SQLite that keeps lookups of missing ids off the database.
 ///
-/// Routes: GET and PUT /users/{id}, POST /users, GET /stats, GET /metrics.
+/// Routes: GET and PUT /users/{id}, POST /users, GET /stats, GET /metrics, and /me with --tokens.
+///
+/// While misses keep SQLite busy, callers who mostly miss wait their turn, and get 429 after 5 s.
 #[derive(Parser)]
 #[command(name = "axum_users")]
 struct Args {
@@ -53,13 +68,19 @@ struct Args {
     /// Seeds an empty table with the ids 1..=N
     #[arg(long, value_name = "N", default_value_t = 10_000)]
     users: u32,
+    /// Neither makes nor seeds tables. It serves at once, and guards each table once it exists
+    #[arg(long, conflicts_with = "users")]
+    no_migrate: bool,
+    /// Serves /me to the bearer tokens in the table tokens(sha256 BLOB, user_id INTEGER)
+    #[arg(long)]
+    tokens: bool,
     /// How new ids become known [default: confirmed, or announced with --redis]
     #[arg(long, value_name = "HOW")]
     new_keys: Option<NewIds>,
-    /// Seconds between rebuilds of the filter
+    /// Seconds between rebuilds of each filter
     #[arg(long, value_name = "S", default_value = "86400")]
     rebuild_secs: NonZeroU64,
-    /// Saves the filter here, for a restart to load. Announced ids need --redis for that
+    /// Saves the filter of ids here, for a restart to load. Announced ids need --redis for that
     #[arg(long, value_name = "FILE")]
     snapshot: Option<PathBuf>,
     /// Announces new ids to the other processes through this Redis
@@ -90,11 +111,15 @@ impl Args {
             (None, None) => Ok(NewIds::Confirmed),
         }
     }
+
+    fn rebuild_interval(&self) -> Duration {
+        Duration::from_secs(self.rebuild_secs.get())
+    }
 }
 
 #[tokio::main]
 async fn main() -> ExitCode {
-    let args = Args::parse();
+    let args: Args = Args::parse();
     tracing_subscriber::fmt().with_writer(io::stderr).with_ansi(io::stderr().is_terminal()).init();
     match serve(args).await {
         Ok(()) => ExitCode::SUCCESS,
@@ -107,9 +132,10 @@ async fn main() -> ExitCode {
 
 fn install_recorder() -> Result<PrometheusHandle, BoxError> {
     let wait_seconds = [0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 2.5, 5.0];
-    let metrics = PrometheusBuilder::new().set_buckets(&wait_seconds)?.install_recorder()?;
+    let metrics: PrometheusHandle =
+        PrometheusBuilder::new().set_buckets(&wait_seconds)?.install_recorder()?;
     // The recorder keeps a sample of each wait until this sorts it into a bucket.
-    let upkeep = metrics.clone();
+    let upkeep: PrometheusHandle = metrics.clone();
     tokio::spawn(async move {
         loop {
             tokio::time::sleep(Duration::from_secs(5)).await;
@@ -120,28 +146,19 @@ fn install_recorder() -> Result<PrometheusHandle, BoxError> {
 }
 
 async fn serve(args: Args) -> Result<(), BoxError> {
-    let new_ids = args.new_ids()?;
-    let listener = listen(args.listen).await?;
-    let repository = open_database(&args).await;
-    let repository =
-        repository.map_err(|error| format!("cannot use {}: {error}", args.db.display()))?;
-    let metrics = install_recorder()?;
-    let users = match new_ids {
-        NewIds::Confirmed => confirmed(&args, &repository).await?,
-        NewIds::Announced => announced(&args, &repository)?,
-    };
-    let announcer = (new_ids == NewIds::Announced).then(|| Announcer::new(users.clone()));
-    let app = App { users, repository, metrics, announcer };
-
+    let listener: TcpListener = listen(args.listen).await?;
+    let app: App = start(&args).await?;
     let stop = stop_signal()?.shared();
     #[cfg(feature = "status")]
-    let status = match args.status {
-        Some(address) => Some(serve_status(address, &app.users).await?),
+    let status: Option<SocketAddr> = match args.status {
+        Some(address) => Some(serve_status(address, &app).await?),
         None => None,
     };
     println!("listening on {}", listener.local_addr()?);
     #[cfg(feature = "status")]
-    status.inspect(|address| println!("status page on http://{address}/"));
+    if let Some(address) = status {
+        println!("status page on http://{address}/");
+    }
     let listener = listener.tap_io(|stream| _ = stream.set_nodelay(true));
     // The miss limit tells callers apart by their addresses.
     let service = app.router().into_make_service_with_connect_info::<SocketAddr>();
@@ -152,9 +169,13 @@ async fn serve(args: Args) -> Result<(), BoxError> {
         }
         Ok(())
     };
+    let grace_is_over = async {
+        stop.clone().await;
+        tokio::time::sleep(GRACE).await;
+    };
     tokio::select! {
         served = served => served,
-        () = stop.clone().then(|()| tokio::time::sleep(GRACE)) => Err(unfinished(&args).into()),
+        () = grace_is_over => Err(unfinished(&args).into()),
     }
 }
 
@@ -163,10 +184,15 @@ async fn listen(address: SocketAddr) -> Result<TcpListener, String> {
 }
 
 #[cfg(feature = "status")]
-async fn serve_status(address: SocketAddr, users: &Keyspace<u64>) -> Result<SocketAddr, BoxError> {
-    let listener = listen(address).await?;
-    let address = listener.local_addr()?;
-    let page: axum::Router = tower_miss_guard::status::StatusPage::new().with(users).into_router();
+async fn serve_status(address: SocketAddr, app: &App) -> Result<SocketAddr, BoxError> {
+    use tower_miss_guard::status::StatusPage;
+    let listener: TcpListener = listen(address).await?;
+    let address: SocketAddr = listener.local_addr()?;
+    let mut page: StatusPage = StatusPage::new().with(&app.users);
+    if let Some(tokens) = &app.tokens {
+        page = page.with(tokens);
+    }
+    let page: axum::Router = page.into_router();
     tokio::spawn(axum::serve(listener, page).into_future());
     Ok(address)
 }
@@ -181,29 +207,82 @@ fn unfinished(args: &Args) -> &'static str {
     }
 }
 
+async fn start(args: &Args) -> Result<App, BoxError> {
+    let new_ids: NewIds = args.new_ids()?;
+    if args.no_migrate && new_ids == NewIds::Announced {
+        return Err("--no-migrate needs --new-keys confirmed: a migration announces no rows".into());
+    }
+    let repository: Repository = open_database(args)
+        .await
+        .map_err(|error| format!("cannot use {}: {error}", args.db.display()))?;
+    let metrics: PrometheusHandle = install_recorder()?;
+
+    // Both tables' guards share two connections.
+    let shared: Connections = Connections::new(&repository.pool);
+    let users: Keyspace<u64> = match new_ids {
+        NewIds::Confirmed => confirmed(args, &shared).await?,
+        NewIds::Announced => announced(args, &repository)?,
+    };
+    let announcer: Option<Announcer> =
+        (new_ids == NewIds::Announced).then(|| Announcer::new(users.clone()));
+    let tokens: Option<Keyspace<TokenDigest>> =
+        if args.tokens { Some(tokens(args, &shared).await?) } else { None };
+    Ok(App { users, tokens, repository, metrics, announcer })
+}
+
 async fn open_database(args: &Args) -> Result<Repository, BoxError> {
-    let repository = Repository::open(&args.db).await?;
+    let repository: Repository = Repository::open(&args.db).await?;
+    if args.no_migrate {
+        return Ok(repository);
+    }
+    repository.create_users_table().await?;
+    if args.tokens {
+        repository.create_tokens_table().await?;
+    }
     if repository.is_empty().await? {
         // Seeded rows are not announced, and a snapshot of an earlier database lacks them.
-        match args.snapshot.as_ref().map(std::fs::remove_file) {
-            Some(Err(error)) if error.kind() != ErrorKind::NotFound => {
-                return Err(format!("its old snapshot cannot be removed: {error}").into());
-            }
-            _ => repository.seed(args.users).await?,
+        if let Some(snapshot) = &args.snapshot
+            && let Err(error) = std::fs::remove_file(snapshot)
+            && error.kind() != ErrorKind::NotFound
+        {
+            return Err(format!("its old snapshot cannot be removed: {error}").into());
         }
+        repository.seed(args.users).await?;
     }
     Ok(repository)
 }
 
-async fn confirmed(args: &Args, repository: &Repository) -> Result<Keyspace<u64>, BoxError> {
-    let users = Keyspace::for_table(&repository.pool, "users", "id").await?.name("users");
-    Ok(users.adjust_filter(|filter| adjusted(filter, args)).start()?)
+/// `for_table` fails if the table is missing or wrong. `for_table_lazy` keeps trying.
+async fn guard_table<K: TableKey>(
+    args: &Args,
+    shared: &Connections,
+    table: &str,
+    column: K::Columns<'_>,
+) -> Result<KeyspaceBuilder<K>, TableError> {
+    if args.no_migrate {
+        Keyspace::for_table_lazy(shared, table, column)
+    } else {
+        Keyspace::for_table(shared, table, column).await
+    }
+}
+
+async fn tokens(args: &Args, shared: &Connections) -> Result<Keyspace<TokenDigest>, BoxError> {
+    let tokens: KeyspaceBuilder<TokenDigest> =
+        guard_table(args, shared, "tokens", "sha256").await?;
+    let interval: Duration = args.rebuild_interval();
+    Ok(tokens.name("tokens").adjust_filter(|filter| filter.rebuild_every(interval)).start()?)
+}
+
+async fn confirmed(args: &Args, shared: &Connections) -> Result<Keyspace<u64>, BoxError> {
+    let users: KeyspaceBuilder<u64> = guard_table(args, shared, "users", "id").await?;
+    Ok(users.name("users").adjust_filter(|filter| adjusted(filter, args)).start()?)
 }
 
 fn announced(args: &Args, repository: &Repository) -> Result<Keyspace<u64>, ConfigError> {
-    let scanned = repository.clone();
-    let filter = Filter::bloom(move |sink| scanned.clone().scan_ids(sink), NewKeys::Announced);
-    let mut users = Keyspace::builder("users").filter(adjusted(filter, args));
+    let scanned: Repository = repository.clone();
+    let filter: Filter<u64> =
+        Filter::bloom(move |sink| scanned.clone().scan_ids(sink), NewKeys::Announced);
+    let mut users: KeyspaceBuilder<u64> = Keyspace::builder("users").filter(adjusted(filter, args));
     if let Some(url) = &args.redis {
         users = users.feed(RedisFeed::new(url)?);
     }
@@ -211,7 +290,7 @@ fn announced(args: &Args, repository: &Repository) -> Result<Keyspace<u64>, Conf
 }
 
 fn adjusted(filter: Filter<u64>, args: &Args) -> Filter<u64> {
-    let filter = filter.rebuild_every(Duration::from_secs(args.rebuild_secs.get()));
+    let filter: Filter<u64> = filter.rebuild_every(args.rebuild_interval());
     match &args.snapshot {
         Some(path) => filter.snapshot(path),
         None => filter,

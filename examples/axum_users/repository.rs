@@ -1,4 +1,4 @@
-//! The `users` table. It knows nothing of HTTP, and of the guards only how to list its ids.
+//! The tables `users` and `tokens`. This knows nothing of HTTP, and of the guard only how to list ids.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -14,6 +14,9 @@ use tower_miss_guard::KeySink;
 
 const BUSY_TIMEOUT: Duration = Duration::from_secs(30);
 const SQLITE_BUSY: &str = "5";
+
+/// The SHA-256 of a bearer token. The token itself is never stored.
+pub type TokenDigest = [u8; 32];
 
 #[derive(Serialize)]
 pub struct User {
@@ -39,16 +42,26 @@ pub struct Repository {
 
 impl Repository {
     pub async fn open(path: &Path) -> sqlx::Result<Self> {
-        let options = SqliteConnectOptions::new()
+        let options: SqliteConnectOptions = SqliteConnectOptions::new()
             .filename(path)
             .create_if_missing(true)
             .journal_mode(SqliteJournalMode::Wal)
             .busy_timeout(BUSY_TIMEOUT);
-        let pool = connect(&options).await?;
-        sqlx::query("CREATE TABLE IF NOT EXISTS users(id INTEGER PRIMARY KEY, name TEXT)")
-            .execute(&pool)
-            .await?;
+        let pool: SqlitePool = connect(&options).await?;
         Ok(Self { pool, write_turn: Arc::default(), queries: Arc::default() })
+    }
+
+    pub async fn create_users_table(&self) -> sqlx::Result<()> {
+        let create: &str = "CREATE TABLE IF NOT EXISTS users(id INTEGER PRIMARY KEY, name TEXT)";
+        sqlx::query(create).execute(&self.pool).await?;
+        Ok(())
+    }
+
+    pub async fn create_tokens_table(&self) -> sqlx::Result<()> {
+        let create: &str =
+            "CREATE TABLE IF NOT EXISTS tokens(sha256 BLOB PRIMARY KEY, user_id INTEGER NOT NULL)";
+        sqlx::query(create).execute(&self.pool).await?;
+        Ok(())
     }
 
     pub async fn is_empty(&self) -> sqlx::Result<bool> {
@@ -57,7 +70,7 @@ impl Repository {
 
     /// Fills an empty table. It is one statement, so of processes that start together one does it.
     pub async fn seed(&self, users: u32) -> sqlx::Result<()> {
-        let seed = "WITH RECURSIVE ids(id) AS (
+        let seed: &str = "WITH RECURSIVE ids(id) AS (
                         SELECT 1 WHERE ?1 > 0 AND NOT EXISTS (SELECT 1 FROM users)
                         UNION ALL SELECT id + 1 FROM ids WHERE id < ?1)
                     INSERT INTO users SELECT id, 'user ' || id FROM ids";
@@ -69,12 +82,19 @@ impl Repository {
         // SQLite's integers are signed, so no row has a larger id.
         let Ok(row_id) = i64::try_from(id) else { return Ok(None) };
         self.queries.fetch_add(1, Relaxed);
-        let name = sqlx::query_scalar("SELECT coalesce(name, '') FROM users WHERE id = ?");
-        let name = name.bind(row_id).fetch_optional(&self.pool).await?;
+        let select = sqlx::query_scalar("SELECT coalesce(name, '') FROM users WHERE id = ?");
+        let name: Option<String> = select.bind(row_id).fetch_optional(&self.pool).await?;
         Ok(name.map(|name| User { id, name }))
     }
 
-    /// How many times [`find`](Self::find) has queried SQLite.
+    /// The id of the user who has this token.
+    pub async fn owner_of(&self, token: &TokenDigest) -> sqlx::Result<Option<u64>> {
+        self.queries.fetch_add(1, Relaxed);
+        let select = sqlx::query_scalar("SELECT user_id FROM tokens WHERE sha256 = ?");
+        select.bind(token.as_slice()).fetch_optional(&self.pool).await
+    }
+
+    /// How many times SQLite has been queried for one user or one token.
     pub fn queries(&self) -> u64 {
         self.queries.load(Relaxed)
     }
@@ -84,12 +104,12 @@ impl Repository {
         // Not `RETURNING` with `fetch_one`: SQLite yields that row before it commits, and nobody
         // may be told of the id until after the commit.
         let insert = sqlx::query("INSERT INTO users(name) VALUES (?)").bind(&name);
-        let row_id = insert.execute(&self.pool).await?.last_insert_rowid();
+        let row_id: i64 = insert.execute(&self.pool).await?.last_insert_rowid();
         Ok(User { id: row_id.try_into().map_err(|_| Error::IdOutOfRange)?, name })
     }
 
     pub async fn replace(self, user: User) -> Result<User, Error> {
-        let row_id = i64::try_from(user.id).map_err(|_| Error::IdOutOfRange)?;
+        let row_id: i64 = i64::try_from(user.id).map_err(|_| Error::IdOutOfRange)?;
         let _turn = self.write_turn.lock().await;
         let replace = sqlx::query("INSERT OR REPLACE INTO users(id, name) VALUES (?, ?)");
         replace.bind(row_id).bind(&user.name).execute(&self.pool).await?;
@@ -108,7 +128,7 @@ impl Repository {
 
 /// Switching a new file to WAL ignores the busy timeout when two processes try at once.
 async fn connect(options: &SqliteConnectOptions) -> sqlx::Result<SqlitePool> {
-    let deadline = Instant::now() + BUSY_TIMEOUT;
+    let deadline: Instant = Instant::now() + BUSY_TIMEOUT;
     loop {
         match SqlitePool::connect_with(options.clone()).await {
             Err(sqlx::Error::Database(error))

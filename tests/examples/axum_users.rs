@@ -1,18 +1,179 @@
 use std::cell::Cell;
+use std::fs::File;
 use std::io::{BufRead, BufReader};
-use std::net::TcpListener;
+use std::net::{SocketAddr, TcpListener};
+use std::ops::Range;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
+use futures::{StreamExt, stream};
 use http::Method;
-use serde_json::json;
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
 use sqlx::{Connection, SqliteConnection};
 
 use crate::programs::{ANNOUNCED, CONFIRMED, Files, Users, printed, refusal};
-use crate::support::client::Client;
+use crate::support::client::{Answer, Client, request};
 use crate::support::{Server, example, until};
 
 const MISSING: u64 = 1 << 40;
+const GOOD_TOKEN: &str = "secret-good";
+
+/// Starts the service with its log in the file `log`. Also returns a client of its status page.
+fn start_with_status(files: &Files, args: &[&str]) -> (Users, Client) {
+    let mut command: Command = example("axum_users");
+    command.args(["--listen=127.0.0.1:0", "--status=127.0.0.1:0", "--db", &files.path("users.db")]);
+    command.args(args).stdout(Stdio::piped()).stderr(File::create(files.path("log")).unwrap());
+    let process = command.spawn().unwrap();
+    let mut server: Server = Server { address: ([127, 0, 0, 1], 0).into(), process };
+    let mut lines = BufReader::new(server.process.stdout.as_mut().unwrap()).lines();
+    let [site, status]: [SocketAddr; 2] =
+        ["listening on ", "status page on http://"].map(|start| {
+            let line: String = lines.next().expect("it exited at start").unwrap();
+            line.strip_prefix(start).unwrap().trim_end_matches('/').parse().unwrap()
+        });
+    server.address = site;
+    (Users { server, client: Client::new(site) }, Client::new(status))
+}
+
+async fn ask_me(users: &Users, method: &str, token: &str) -> Answer {
+    let header: String = format!("Bearer {token}");
+    users.client.answer(request(&format!("{method} /me"), &[("authorization", &header)])).await
+}
+
+async fn insert_token(files: &Files, token: &str, user_id: i64) {
+    let mut database = SqliteConnection::connect(&files.path("users.db")).await.unwrap();
+    let insert = sqlx::query("INSERT INTO tokens VALUES (?, ?)");
+    insert.bind(Sha256::digest(token).to_vec()).bind(user_id).execute(&mut database).await.unwrap();
+}
+
+fn token(nth: usize) -> String {
+    format!("secret-{nth}")
+}
+
+/// Sends tokens that nobody has, by every method, and expects the auth layer's own answer to each.
+async fn flood_with_tokens(users: &Users, numbers: Range<usize>) {
+    const METHODS: [&str; 7] = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"];
+    let (_, refusal) = users.client.get("/me").await;
+    let check = async |nth: usize| {
+        let method: &str = METHODS[nth % METHODS.len()];
+        let answer: Answer = ask_me(users, method, &token(nth)).await;
+        assert_eq!(answer.status, 401, "{method}");
+        assert_eq!(answer.headers["www-authenticate"], "Bearer");
+        assert_eq!(answer.body, if method == "HEAD" { "" } else { &refusal });
+    };
+    stream::iter(numbers).for_each_concurrent(64, check).await;
+}
+
+/// Runs a flood of misses. It may cost 100 confirm calls and 10 checks a second, and what the filter
+/// lets through.
+async fn assert_usual_cost(users: &Users, misses: u64, flood: impl Future<Output = ()>) {
+    let before: u64 = users.count("storage_queries").await;
+    let began: Instant = Instant::now();
+    flood.await;
+    let queries: u64 = users.count("storage_queries").await - before;
+    let allowed: u64 = 110 * (began.elapsed().as_secs() + 1) + misses / 500;
+    assert!((1..=allowed.min(misses / 4)).contains(&queries), "{queries} for {misses} misses");
+}
+
+/// Looks for the tokens, and for their digests as escaped bytes, hex digits or a list of numbers.
+async fn assert_no_token_shows(users: &Users, status: &Client, files: &Files, sent: Range<usize>) {
+    let log: String = std::fs::read_to_string(files.path("log")).unwrap();
+    let (_, metrics) = users.client.get("/metrics").await;
+    let (_, page) = status.get("/?json").await;
+    assert!(metrics.contains("keyspace=\"tokens\"") && page.contains("\"tokens\""));
+    let shown: String = format!("{log}{metrics}{page}{}", users.stats().await);
+    let shown: String = shown.to_lowercase().replace(' ', "");
+    assert!(!shown.contains("secret-") && !shown.contains("\\x"), "{shown}");
+    for token in sent.map(token).chain([GOOD_TOKEN.into()]) {
+        let start: &[u8] = &Sha256::digest(token)[..8];
+        let hex: String = start.iter().map(|byte| format!("{byte:02x}")).collect();
+        let list: String = format!("{start:?}").replace([' ', '[', ']'], "");
+        assert!(!shown.contains(&hex) && !shown.contains(&list), "{hex} is in {shown}");
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs cargo to build the example; run scripts/test"]
+async fn unknown_tokens_get_401_by_any_method_at_a_tables_usual_cost_and_no_token_shows() {
+    let files: Files = Files::new();
+    let (users, status) = start_with_status(&files, &["--tokens"]);
+    until("tokens are guarded", async || users.stats().await["tokens"]["problem"].is_null()).await;
+    assert_usual_cost(&users, 4000, flood_with_tokens(&users, 0..4000)).await;
+
+    // The flood goes on, so that the log and the page have one to describe.
+    until("the alarm notices", async || {
+        flood_with_tokens(&users, 0..200).await;
+        users.stats().await["tokens"]["alarm"] == "absorbing"
+    })
+    .await;
+    let sign_in = async {
+        assert_eq!(ask_me(&users, "GET", GOOD_TOKEN).await.status, 401);
+        insert_token(&files, GOOD_TOKEN, 7).await;
+        for method in ["GET", "POST"] {
+            let answer: Answer = ask_me(&users, method, GOOD_TOKEN).await;
+            assert_eq!((answer.status, answer.body), (200, r#"{"id":7}"#.into()));
+        }
+        files.execute("DELETE FROM tokens").await;
+        assert_eq!(ask_me(&users, "GET", GOOD_TOKEN).await.status, 401);
+    };
+    tokio::join!(sign_in, flood_with_tokens(&users, 0..1000));
+    assert_no_token_shows(&users, &status, &files, 0..4000).await;
+}
+
+#[tokio::test]
+#[ignore = "needs cargo to build the example; run scripts/test"]
+async fn only_me_needs_a_token_and_each_check_of_one_is_a_storage_query() {
+    let files: Files = Files::new();
+    assert_eq!(Users::start(&files, &["--users", "10"]).client.get("/me").await.0, 404);
+
+    let users: Users = Users::start(&files, &["--tokens", ANNOUNCED]).ready().await;
+    insert_token(&files, GOOD_TOKEN, 7).await;
+    for (header, status) in
+        [("bearer secret-good", 200), ("Basic secret-good", 401), ("Bearer", 401), ("é", 401)]
+    {
+        let answer = users.client.answer(request("GET /me", &[("authorization", header)])).await;
+        assert_eq!(answer.status, status, "{header}");
+    }
+    users.expect(200, [7]).await;
+    assert_eq!(users.client.get("/elsewhere").await.0, 404);
+    assert_eq!(users.single_lookups().await, 2);
+}
+
+#[tokio::test]
+#[ignore = "needs cargo to build the example; run scripts/test"]
+async fn it_serves_before_its_tables_exist_and_guards_them_once_they_do() {
+    let files: Files = Files::new();
+    let (users, status) = start_with_status(&files, &["--no-migrate", "--tokens"]);
+    until("the stats name the missing tables", async || {
+        let stats: Value = users.stats().await;
+        stats["problem"].to_string().contains("users")
+            && stats["tokens"]["problem"].to_string().contains("tokens")
+    })
+    .await;
+    assert_eq!(users.stats().await["filter_ready"], false);
+    // Nothing is called missing meanwhile.
+    users.expect(500, 1..=30).await;
+    for nth in 0..30 {
+        assert_eq!(ask_me(&users, "GET", &token(nth)).await.status, 500);
+    }
+    assert_no_token_shows(&users, &status, &files, 0..30).await;
+
+    files.execute("CREATE TABLE users(id INTEGER PRIMARY KEY, name TEXT)").await;
+    files.execute("CREATE TABLE tokens(sha256 BLOB PRIMARY KEY, user_id INTEGER NOT NULL)").await;
+    files.execute("INSERT INTO users VALUES (1, 'Ada')").await;
+    insert_token(&files, GOOD_TOKEN, 1).await;
+    users.expect(200, [1]).await;
+    assert_eq!(ask_me(&users, "GET", GOOD_TOKEN).await.status, 200);
+
+    until("both tables are guarded", async || {
+        let stats: Value = users.stats().await;
+        stats["problem"].is_null() && stats["tokens"]["problem"].is_null()
+    })
+    .await;
+    assert_usual_cost(&users, 2000, users.expect(404, MISSING..MISSING + 2000)).await;
+    assert_usual_cost(&users, 2000, flood_with_tokens(&users, 0..2000)).await;
+}
 
 #[tokio::test]
 #[ignore = "needs cargo to build the example; run scripts/test"]
@@ -39,7 +200,7 @@ async fn two_processes_with_no_redis_hide_no_row_that_another_program_inserts_du
         let ids = (MISSING..).take_while(|_| is_inserting.get());
         users.expect(404, ids.inspect(|_| flooded.set(flooded.get() + 1))).await;
     };
-    let expect = async |status, ids: std::ops::Range<u64>| {
+    let expect = async |status, ids: Range<u64>| {
         tokio::join!(both[0].expect(status, ids.clone()), both[1].expect(status, ids));
     };
     let insert = async {
@@ -66,8 +227,7 @@ async fn two_processes_with_no_redis_hide_no_row_that_another_program_inserts_du
 #[tokio::test]
 #[ignore = "needs cargo to build the example; run scripts/test"]
 async fn new_users_are_found_at_once_and_later_while_the_filter_is_rebuilt_each_second() {
-    create_users_during_rebuilds(CONFIRMED).await;
-    create_users_during_rebuilds(ANNOUNCED).await;
+    tokio::join!(create_users_during_rebuilds(CONFIRMED), create_users_during_rebuilds(ANNOUNCED));
 }
 
 async fn create_users_during_rebuilds(new_keys: &str) {
@@ -171,16 +331,8 @@ async fn storage_queries_are_the_lookups_that_reached_the_handler_and_the_confir
 #[ignore = "needs cargo to build the example; run scripts/test"]
 async fn the_status_page_has_a_listener_of_its_own_and_names_the_peer_that_misses() {
     let files = Files::new();
-    let mut command = example("axum_users");
-    command.args(["--listen=127.0.0.1:0", "--status=127.0.0.1:0", "--db", &files.path("users.db")]);
-    let process = command.stdout(Stdio::piped()).spawn().unwrap();
-    let mut server = Server { address: ([127, 0, 0, 1], 0).into(), process };
-    let mut lines = BufReader::new(server.process.stdout.as_mut().unwrap()).lines();
-    let [site, status] = ["listening on ", "status page on http://"].map(|start| {
-        let line = lines.next().unwrap().unwrap();
-        Client::new(line.strip_prefix(start).unwrap().trim_end_matches('/').parse().unwrap())
-    });
-
+    let (users, status) = start_with_status(&files, &[]);
+    let site: &Client = &users.client;
     assert_eq!((status.get("/").await.0, site.get("/").await.0), (200, 404));
     until("the report names the caller", async || {
         assert_eq!(site.get(&format!("/users/{MISSING}")).await.0, 404);
@@ -276,6 +428,8 @@ fn bad_arguments_are_refused_with_their_cause() {
         (free, &good, &["--redis", "nonsense"], "redis[s]://"),
         (free, &good, &["--new-keys", "increasing"], "confirmed, announced"),
         (free, &good, &[CONFIRMED, "--redis", "redis://127.0.0.1:1"], "remove --redis"),
+        (free, &good, &["--no-migrate", ANNOUNCED], "needs --new-keys confirmed"),
+        (free, &good, &["--no-migrate", "--users", "5"], "cannot be used with"),
     ] {
         let mut command = Command::new(&program);
         let message =
