@@ -37,14 +37,14 @@ impl Table {
 #[tokio::main]
 async fn main() -> Result<(), BoxError> {
     Args::parse();
-    let rows = (1..=1000).map(|id| (id, format!("user {id}"))).collect();
-    let table = Table(Arc::new(RwLock::new(rows)));
+    let rows: HashMap<u64, String> = (1..=1000).map(|id| (id, format!("user {id}"))).collect();
+    let table: Table = Table(Arc::new(RwLock::new(rows)));
 
-    let scanned = table.clone();
-    let users = Keyspace::<u64>::builder("users")
-        .filter(Filter::bloom(move |sink| scanned.clone().scan_ids(sink), NewKeys::Announced))
-        .start()?;
-    let queried = table.clone();
+    let scanned: Table = table.clone();
+    let filter: Filter<u64> =
+        Filter::bloom(move |sink| scanned.clone().scan_ids(sink), NewKeys::Announced);
+    let users: Keyspace<u64> = Keyspace::builder("users").filter(filter).start()?;
+    let queried: Table = table.clone();
     let find = users.protect(plain::option()).layer(service_fn(move |id| queried.clone().find(id)));
     // A server need not wait: requests pass through until the filter has loaded.
     users.ready().await;

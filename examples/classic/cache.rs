@@ -33,15 +33,18 @@ impl Cache {
     }
 
     async fn run<T: FromRedisValue>(&self, command: Cmd) -> RedisResult<T> {
-        let mut connection = match self.connection.load_full() {
+        let mut connection: MultiplexedConnection = match self.connection.load_full() {
             Some(connection) => Arc::unwrap_or_clone(connection),
             None => self.connect().await?,
         };
-        command.query_async(&mut connection).await.inspect_err(|error| {
-            if self.connection.swap(None).is_some() {
+        let result: RedisResult<T> = command.query_async(&mut connection).await;
+        if let Err(error) = &result {
+            let was_connected: bool = self.connection.swap(None).is_some();
+            if was_connected {
                 tracing::warn!(%error, "the cache failed; PostgreSQL answers until it is back");
             }
-        })
+        }
+        result
     }
 
     async fn connect(&self) -> RedisResult<MultiplexedConnection> {

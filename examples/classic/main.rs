@@ -32,6 +32,9 @@ use self::table::Table;
 /// A user service on Redis and PostgreSQL that keeps lookups of missing ids off both.
 ///
 /// Routes: GET /users/{id}, POST /users, GET /stats.
+///
+/// If the confirm query cannot answer and misses keep PostgreSQL busy, callers who mostly miss wait
+/// their turn, and get 429 after 5 s.
 #[derive(Parser)]
 #[command(name = "classic")]
 struct Args {
@@ -51,7 +54,7 @@ struct Args {
 
 #[tokio::main]
 async fn main() -> ExitCode {
-    let args = Args::parse();
+    let args: Args = Args::parse();
     tracing_subscriber::fmt().with_writer(io::stderr).with_ansi(io::stderr().is_terminal()).init();
     match serve(args).await {
         Ok(()) => ExitCode::SUCCESS,
@@ -63,15 +66,16 @@ async fn main() -> ExitCode {
 }
 
 async fn serve(args: Args) -> Result<(), BoxError> {
-    let cache = Cache::open(&args.redis).await;
-    let cache = cache.map_err(|error| format!("cannot use --redis: {error}"))?;
-    let table = Table::open(&args.postgres, args.users).await;
-    let table = table.map_err(|error| format!("cannot use --postgres: {error}"))?;
-    let app = App::start(cache, table).await?;
+    let cache: Cache =
+        Cache::open(&args.redis).await.map_err(|error| format!("cannot use --redis: {error}"))?;
+    let table: Table = Table::open(&args.postgres, args.users)
+        .await
+        .map_err(|error| format!("cannot use --postgres: {error}"))?;
+    let app: App = App::start(cache, table).await?;
 
-    let listener = TcpListener::bind(args.listen).await;
-    let listener =
-        listener.map_err(|error| format!("cannot listen on {}: {error}", args.listen))?;
+    let listener: TcpListener = TcpListener::bind(args.listen)
+        .await
+        .map_err(|error| format!("cannot listen on {}: {error}", args.listen))?;
     println!("listening on {}", listener.local_addr()?);
     let listener = listener.tap_io(|stream| _ = stream.set_nodelay(true));
     // The miss limit tells callers apart by their addresses.

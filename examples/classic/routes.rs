@@ -7,6 +7,8 @@ use axum::routing::{get, post};
 use axum::{Json, Router};
 use serde::Deserialize;
 use serde_json::{Value, json};
+use tower_miss_guard::axum::RouteGuard;
+use tower_miss_guard::report::Report;
 use tower_miss_guard::{BoxError, Keyspace, note_cache_hit};
 
 use crate::cache::Cache;
@@ -21,12 +23,13 @@ pub struct App {
 
 impl App {
     pub async fn start(cache: Cache, table: Table) -> Result<Self, BoxError> {
-        let users = Keyspace::for_table(&table.pool, "users", "id").await?.name("users").start()?;
+        let users: Keyspace<i64> =
+            Keyspace::for_table(&table.pool, "users", "id").await?.name("users").start()?;
         Ok(Self { users, cache, table })
     }
 
     pub fn router(self) -> Router {
-        let user = self.users.path("id").existence_is_public().not_found(missing);
+        let user: RouteGuard<i64> = self.users.path("id").existence_is_public().not_found(missing);
         Router::new()
             .route("/users/{id}", user.guard(get(show)))
             .route("/users", post(create))
@@ -59,7 +62,8 @@ pub async fn show(State(app): State<App>, Path(id): Path<i64>) -> Result<Respons
         return Ok((StatusCode::NOT_FOUND, missing(id)).into_response());
     };
     if cached.is_ok() {
-        let _logged = app.cache.store(id, &name).await;
+        // The cache logs its own failure, and the user is served all the same.
+        let _ = app.cache.store(id, &name).await;
     }
     Ok(user(id, &name).into_response())
 }
@@ -74,13 +78,13 @@ async fn create(State(app): State<App>, Json(new): Json<NewUser>) -> Result<Resp
     if new.name.contains('\0') {
         return Ok((StatusCode::UNPROCESSABLE_ENTITY, "a name cannot hold NUL").into_response());
     }
-    let id = app.table.insert(&new.name).await.map_err(unavailable)?;
+    let id: i64 = app.table.insert(&new.name).await.map_err(unavailable)?;
     Ok((StatusCode::CREATED, user(id, &new.name)).into_response())
 }
 
 /// The report holds clients' addresses and the ids that they asked for, so keep this route private.
 async fn stats(State(app): State<App>) -> Json<Value> {
-    let report = app.users.report();
-    let filter_ready = report.filter.as_ref().is_some_and(|filter| filter.rejecting);
+    let report: Report = app.users.report();
+    let filter_ready: bool = report.filter.as_ref().is_some_and(|filter| filter.rejecting);
     Json(json!({ "filter_ready": filter_ready, "report": report }))
 }

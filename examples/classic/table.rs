@@ -39,7 +39,9 @@ async fn prepare(mut connection: PgConnection, seed: u32) -> Result<()> {
     let create = "CREATE TABLE IF NOT EXISTS users
         (id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, name text NOT NULL)";
     query(create).execute(&mut *setup).await?;
-    if !query_scalar::<_, bool>("SELECT EXISTS (SELECT FROM users)").fetch_one(&mut *setup).await? {
+    let is_empty: bool =
+        query_scalar("SELECT NOT EXISTS (SELECT FROM users)").fetch_one(&mut *setup).await?;
+    if is_empty {
         let fill = "INSERT INTO users (name) SELECT 'user ' || n FROM generate_series(1, $1) n";
         query(fill).bind(i64::from(seed)).execute(&mut *setup).await?;
     }
