@@ -139,8 +139,10 @@ impl Guarded {
             let refusals = lookup.refusals();
             let is_admitted: bool = ready!(self.call.poll_limit(state, refusals.is_some(), cx));
             if !is_admitted && let Some(refusals) = refusals {
+                // First, since a panic in the user's closure ends the call too.
+                let refusal: Result<L::Response, Err> = refusals.refusal_for(request);
                 self.call.end(state, Outcome::Refused, None, || sender(&**lookup, request));
-                return Poll::Ready(Some((refusals.refusal_for(request), Outcome::Refused)));
+                return Poll::Ready(Some((refusal, Outcome::Refused)));
             }
             // The inner service takes the request, so keep what its answer will need of it.
             if self.call.would_store()

@@ -155,3 +155,17 @@ async fn a_handlers_lookup_in_another_keyspace_is_not_credited_to_its_own() {
     assert!(!Find::new(users.protect(plain::option()).layer(find_avatar)).finds(7).await);
     assert_eq!(counted(&users), [("empty", 1)]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_call_whose_refusal_panics_is_counted_once() {
+    let users: Keyspace<u64> = users().misses_per_second(0.01).start().unwrap();
+    let lookup = plain::option().refuse_with(|| -> Down { panic!("the refusal panics") });
+    let find: Find = Find::new(users.protect(lookup).layer(Table::default()));
+    let mut panics: u64 = 0;
+    for id in 0..20 {
+        panics += u64::from(find.begin(id).await.await.is_err());
+    }
+    let total = users.report().total;
+    assert!(panics > 0);
+    assert_eq!((total.calls, total.errors), (20, panics));
+}
