@@ -193,3 +193,19 @@ async fn in_shadow_and_off_no_direct_call_drops_a_key() {
         }
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn may_exist_does_not_arm_the_miss_limit_and_rejected_lookups_do() {
+    let table: Table<u64> = Table::with([1, 2]).with_lookup_time(ms(50));
+    let users: Keyspace<u64> = table.filtered().users;
+    // This shows the limit what a miss costs.
+    table.delete(2);
+    assert_eq!(users.find(&2, || table.get(2)).await, Ok(None));
+
+    let ids: Vec<u64> = (100..300).collect();
+    assert!(!join_all(ids.iter().map(|id| users.may_exist(id))).await.contains(&true));
+    assert!(!users.report().limit.armed);
+
+    join_all(ids.iter().map(|id| users.find(id, || table.get(*id)))).await;
+    assert!(users.report().limit.armed);
+}

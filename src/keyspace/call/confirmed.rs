@@ -254,7 +254,10 @@ impl ConfirmedCall {
         } else {
             Outcome::Rejected
         };
-        state.limit.note_rejection(context.arrival(), context.now);
+        // `may_exist` stands for no lookup, so it says nothing of storage or of a caller.
+        if self.request.purpose != Purpose::MayExist {
+            state.limit.note_rejection(context.arrival(), context.now);
+        }
         Decision::Answer(OwnAnswer {
             answer,
             outcome,
