@@ -89,3 +89,25 @@ async fn one_call_names_the_user_for_callers_for_stored_answers_and_for_writes()
     assert_eq!(callers[0].name, Caller::secret(User(HeaderValue::from_static("ada"))).to_string());
     assert!(callers.iter().any(|caller| caller.name == "203.0.113.7"), "{callers:?}");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_write_is_rejected_only_if_it_meets_every_condition_in_whichever_order_they_were_set() {
+    #[derive(Clone, Hash)]
+    struct Name;
+
+    let article =
+        filtered([1_u64]).path("id").existence_is_public().must_exist_for([Method::DELETE]);
+    for guard in [
+        article.reject_writes_only_if(|headers, _| is_member(headers)).identity::<Name>(),
+        article.identity::<Name>().reject_writes_only_if(|headers, _| is_member(headers)),
+    ] {
+        let site = Site(Router::new().route("/{id}", guard.guard(for_members())));
+        for (fields, has_name) in [(MEMBER, true), (MEMBER, false), (FORGER, true)] {
+            let mut delete = crate::support::client::request("DELETE /7", &fields);
+            if has_name {
+                delete.extensions_mut().insert(Name);
+            }
+            assert_eq!(site.send(delete).await.is_rejected(), fields == MEMBER && has_name);
+        }
+    }
+}

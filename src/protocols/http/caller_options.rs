@@ -58,8 +58,9 @@ macro_rules! caller_options {
         /// - A remembered answer is replayed only to the same user.
         /// - An HTTP write without `T` is never rejected, so that it still gets the handler's 401.
         pub fn identity<T: std::hash::Hash + Send + Sync + 'static>(mut self) -> Self {
-            self.callers.may_write =
-                Some(Arc::new(|_, extensions| extensions.get::<T>().is_some()));
+            self.callers
+                .write_tests
+                .push(Arc::new(|_, extensions| extensions.get::<T>().is_some()));
             self.caller_from_extension::<T>().vary_by_extension::<T>()
         }
 

@@ -37,8 +37,8 @@ pub(crate) enum Audience {
 #[derive(Clone, Default)]
 pub(crate) struct Callers {
     pub(crate) audience: Audience,
-    /// Whose writes may be rejected. With `None`, anyone's may.
-    pub(crate) may_write: Option<Arc<RequestTest>>,
+    /// A write may be rejected only if it passes all of these.
+    pub(crate) write_tests: Vec<Arc<RequestTest>>,
     /// Whether the user has called `same_for_all_callers`.
     pub(crate) is_same_for_all: bool,
     pub(crate) ignored: Vec<HeaderName>,
@@ -59,8 +59,8 @@ impl Callers {
         }
     }
 
-    pub(super) fn may_write(&self, headers: &HeaderMap, extensions: &Extensions) -> bool {
-        self.may_write.as_ref().is_none_or(|test| test(headers, extensions))
+    pub(super) fn passes_write_tests(&self, headers: &HeaderMap, extensions: &Extensions) -> bool {
+        self.write_tests.iter().all(|test| test(headers, extensions))
     }
 
     #[inline]

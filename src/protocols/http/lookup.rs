@@ -82,7 +82,7 @@ impl<K: Key> HttpLookup<K> {
         let may_create_any: bool = self.writes_anywhere && head.method() != Method::DELETE;
         self.must_exist_for.contains(head.method())
             && !may_create_any
-            && self.callers.may_write(head.headers(), head.extensions())
+            && self.callers.passes_write_tests(head.headers(), head.extensions())
             && !self.hides_its_url(head)
             && self.may_be_told(head)
     }

@@ -156,12 +156,13 @@ impl<K: Key> HttpLookup<K> {
     /// members may write, and the handler's own extractor checks the credential.
     ///
     /// A request that passes `test` with a bad credential gets the rejection, and not the 401. So
-    /// verify the credential in `test`, if that takes no I/O.
+    /// verify the credential in `test`, if that takes no I/O. If you give several conditions, a write
+    /// must meet them all.
     pub fn reject_writes_only_if(
         mut self,
         test: impl Fn(&HeaderMap, &Extensions) -> bool + Send + Sync + 'static,
     ) -> Self {
-        self.callers.may_write = Some(Arc::new(test));
+        self.callers.write_tests.push(Arc::new(test));
         self
     }
 
