@@ -220,3 +220,20 @@ async fn the_answer_to_an_unknown_token_is_never_replayed() {
         assert_eq!(site.ask_with(line, &[GOOD]).await.outcome, Some(Outcome::EmptyHit));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_token_stays_secret_if_an_unknown_one_gets_an_empty_list() {
+    let tokens: Keyspace<String> = filtered(["good".to_owned()]);
+    let token = tokens.header_with(AUTHORIZATION, str::to_owned).missing_is(unauthorized());
+    let site = Site(
+        Router::new()
+            .route("/me", any(async || "[]"))
+            .route_layer(token.empty_list(|_| "[]").layer()),
+    );
+    for _ in 0..500 {
+        site.ask_with("GET /me", &[("authorization", "hunter2")]).await;
+    }
+    tokio::time::sleep(std::time::Duration::from_secs(2)).await;
+    let report = tokens.report();
+    assert!(report.total.rejected > 400 && !format!("{report:?}").contains("hunter"), "{report:?}");
+}

@@ -32,7 +32,10 @@ impl<K: Key> HttpLookup<K> {
         mut self,
         make: impl Fn(K) -> R + Send + Sync + 'static,
     ) -> Self {
-        self.subject = Subject::List;
+        // A token must stay secret, whatever its rejection looks like.
+        if self.subject == Subject::Record {
+            self.subject = Subject::List;
+        }
         self.reject_with_any(move |key, _| make(key))
     }
 
