@@ -44,8 +44,8 @@ impl Head<'_> {
         let original: &Uri = self.original_uri();
         #[cfg(feature = "axum")]
         if self.extensions().get::<axum::extract::NestedPath>().is_some() {
-            let stripped = uri.path() == "/" || original.path().ends_with(uri.path());
-            return !stripped || original.authority() != uri.authority();
+            let is_only_stripped: bool = uri.path() == "/" || original.path().ends_with(uri.path());
+            return !is_only_stripped || original.authority() != uri.authority();
         }
         original.path() != uri.path()
     }
@@ -82,7 +82,7 @@ impl Head<'_> {
         if let Some(route) = self.extensions().get().map(axum::extract::MatchedPath::as_str) {
             return route;
         }
-        let path = self.target().path();
+        let path: &str = self.target().path();
         path.match_indices('/').nth(1).map_or(path, |(second, _)| &path[..=second])
     }
 

@@ -1,5 +1,7 @@
 //! Measures a request's waits, for the report and for its trace.
 
+use std::time::Duration;
+
 use tracing::Span;
 
 use crate::clock::Moment;
@@ -15,14 +17,14 @@ pub(super) struct Wait {
 
 impl Wait {
     pub(super) fn begin(state: &KeyspaceState, kind: WaitKind, began: Moment) -> Self {
-        let _span = tracing::debug_span!("wait", keyspace = &*state.name, on = kind.as_str());
+        let _span: Span = tracing::debug_span!("wait", keyspace = &*state.name, on = kind.as_str());
         Self { kind, began, _span }
     }
 
     /// Returns the present time.
     pub(super) fn end(&self, state: &KeyspaceState) -> Moment {
-        let now = state.clock.now();
-        let waited = now.since(self.began);
+        let now: Moment = state.clock.now();
+        let waited: Duration = now.since(self.began);
         state.counters.waited(self.kind, waited);
         #[cfg(feature = "metrics")]
         crate::keyspace::metrics::waits(state, self.kind).record(waited);

@@ -37,9 +37,9 @@ impl<'de, T: Deserialize<'de>> Visitor<'de> for Pick<T> {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut parameters: A) -> Result<Named<T>, A::Error> {
-        let mut picked = None;
-        while let Some(wanted) = parameters.next_key_seed(Is(self.0))? {
-            if !wanted {
+        let mut picked: Option<T> = None;
+        while let Some(is_wanted) = parameters.next_key_seed(Is(self.0))? {
+            if !is_wanted {
                 parameters.next_value::<IgnoredAny>()?;
             } else if picked.replace(parameters.next_value()?).is_some() {
                 // Handlers differ on which of the two counts.

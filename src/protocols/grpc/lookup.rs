@@ -41,7 +41,7 @@ pub struct Reading {
 impl<K: Key> GrpcLookup<K> {
     fn method(&self, request: &Request<Body>) -> Option<usize> {
         // Not axum's `OriginalUri`: in a call that a handler forwards, that names another method.
-        let path = request.uri().path();
+        let path: &str = request.uri().path();
         self.methods.iter().position(|listed| listed.path == path)
     }
 
@@ -153,7 +153,7 @@ impl<K: Key, B: http_body::Body<Data = Bytes>, Err> Lookup<Request<Body>, Respon
         cx: &mut Context<'_>,
     ) -> Poll<Verdict> {
         let Ok(response) = answer else { return Poll::Ready(Verdict::Error) };
-        let verdict = ready!(status::poll_verdict(response, cx));
+        let verdict: Verdict = ready!(status::poll_verdict(response, cx));
         let listed: &ListedMethod<K> = &self.methods[reading.method];
         if reading.is_gzip && matches!(verdict, Verdict::Found | Verdict::Absent) {
             listed.accepts_gzip.first();

@@ -153,7 +153,7 @@ impl<K: Key> GrpcLookup<K> {
 
     fn and(mut self, path: &str, reader: KeyReader<K>) -> Self {
         // A prefix may come first, as with a client that has an origin.
-        let parts: Vec<_> = path.split('/').collect();
+        let parts: Vec<&str> = path.split('/').collect();
         if !matches!(parts[..], ["", .., service, method] if !service.is_empty() && !method.is_empty())
         {
             tracing::warn!(
@@ -172,8 +172,8 @@ impl<K: Key> GrpcLookup<K> {
         F: Fn(M) -> Option<K> + Send + Sync + 'static,
     {
         let reader = move |bytes: &[u8], _: &HeaderMap, declared_only: bool| {
-            let message = M::decode(bytes).ok()?;
-            let declared = declared_only.then(|| message.encode_to_vec());
+            let message: M = M::decode(bytes).ok()?;
+            let declared: Option<Vec<u8>> = declared_only.then(|| message.encode_to_vec());
             Some((key_of(message)?, declared))
         };
         self.and(path, Arc::new(reader))

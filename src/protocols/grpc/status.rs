@@ -32,15 +32,15 @@ pub(super) fn poll_verdict<B: Body<Data = Bytes>>(
             verdict => verdict,
         });
     }
-    let in_headers = verdict(response.headers());
+    let in_headers: Option<Verdict> = verdict(response.headers());
     // NOT_FOUND in the headers is believed only if nothing follows it.
-    let is_final = response.body().is_end_stream()
+    let is_final: bool = response.body().is_end_stream()
         || in_headers.is_some_and(|verdict| verdict != Verdict::Absent);
-    let verdict = if is_final {
+    let verdict: Option<Verdict> = if is_final {
         in_headers
     } else {
         let content_type = response.headers().get(CONTENT_TYPE);
-        let is_grpc =
+        let is_grpc: bool =
             content_type.is_some_and(|value| value.as_bytes().starts_with(b"application/grpc"));
         let Some(body) = response.body_mut().buffered() else { return Poll::Ready(Verdict::Error) };
         ready!(body.poll_fill(0, cx));
@@ -80,7 +80,7 @@ fn is_status(name: &HeaderName) -> bool {
 pub struct StoredStatus(HeaderMap);
 
 impl StoredStatus {
-    /// `response` is one that [`poll_verdict`] found absent.
+    /// `response` is one that [`poll_verdict`] took for "not found".
     pub(super) fn capture<B: Body<Data = Bytes>>(
         response: &Response<ResponseBody<B>>,
     ) -> Result<Captured<Self>, NotStored> {
@@ -96,7 +96,7 @@ impl StoredStatus {
             .filter(|(name, _)| name != DATE && name != CONTENT_LENGTH && name != "grpc-encoding")
             .collect();
         let fresh = freshness(&fields, SystemTime::now())?;
-        let bytes = heap_bytes(&fields);
+        let bytes: usize = heap_bytes(&fields);
         Ok(fresh.apply_to(Captured::new(Self(fields), bytes)))
     }
 

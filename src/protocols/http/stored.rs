@@ -1,4 +1,4 @@
-//! An absent HTTP response as it is kept and replayed.
+//! An HTTP "not found", as it is kept and replayed.
 
 use std::sync::{Arc, LazyLock, Mutex, Weak};
 use std::task::{Context, Poll, ready};
@@ -50,7 +50,8 @@ impl LastHead {
                 |head: &StoredHead| head.headers.values().any(HeaderValue::is_sensitive);
             **last == head && !sensitive(last) && !sensitive(&head)
         };
-        let head = last.upgrade().filter(is_same).unwrap_or_else(|| Arc::new(head));
+        let head: Arc<StoredHead> =
+            last.upgrade().filter(is_same).unwrap_or_else(|| Arc::new(head));
         *last = Arc::downgrade(&head);
         head
     }
@@ -75,7 +76,7 @@ impl StoredResponse {
         if matches!(response.status(), StatusCode::PARTIAL_CONTENT | StatusCode::NOT_MODIFIED) {
             return Poll::Ready(Err(NotStored::Forbidden));
         }
-        let now = SystemTime::now();
+        let now: SystemTime = SystemTime::now();
         let fresh = freshness(response.headers(), now)?;
         let selecting = selecting(response.headers(), callers, left_out)?;
         let body = response.body_mut().buffered().ok_or(NotStored::SecondHand)?;
@@ -101,12 +102,13 @@ impl StoredResponse {
         let selecting_bytes = |(name, values): &(HeaderName, Vec<HeaderValue>)| {
             name.as_str().len() + 64 + values.iter().map(|value| value.len() + 64).sum::<usize>()
         };
-        let bytes = size_of::<StoredHead>()
+        let bytes: usize = size_of::<StoredHead>()
             + heap_bytes(&headers)
             + body.len()
             + selecting.iter().map(selecting_bytes).sum::<usize>();
-        let head = StoredHead { status: response.status(), version: response.version(), headers };
-        let stored = Self { head: last_head.share(head), body, age: fresh.age, selecting };
+        let head: StoredHead =
+            StoredHead { status: response.status(), version: response.version(), headers };
+        let stored: Self = Self { head: last_head.share(head), body, age: fresh.age, selecting };
         Poll::Ready(Ok(fresh.apply_to(Captured::new(stored, bytes))))
     }
 
@@ -119,7 +121,8 @@ impl StoredResponse {
         if !self.selecting.iter().all(|(name, values)| request.get_all(name).iter().eq(values)) {
             return None;
         }
-        let mut response = Response::new(ResponseBody::made(self.body.clone()));
+        let mut response: Response<ResponseBody<B>> =
+            Response::new(ResponseBody::made(self.body.clone()));
         *response.status_mut() = self.head.status;
         *response.version_mut() = self.head.version;
         *response.headers_mut() = self.head.headers.clone();
@@ -142,12 +145,12 @@ fn selecting(
     let vary: Option<Vary> = response.typed_get();
     let mut selecting: Vec<(HeaderName, Vec<HeaderValue>)> = Vec::new();
     for name in vary.iter().flat_map(Vary::iter_strs).filter(|name| !name.is_empty()) {
-        let name = HeaderName::try_from(name)
-            .ok()
-            .filter(|name| name != "*")
-            .ok_or(NotStored::Forbidden)?;
+        if name == "*" {
+            return Err(NotStored::Forbidden);
+        }
+        let name: HeaderName = HeaderName::try_from(name).map_err(|_| NotStored::Forbidden)?;
         if !callers.splits_by(&name) {
-            let values = left_out
+            let values: Vec<HeaderValue> = left_out
                 .iter()
                 .filter(|(sent, _)| *sent == name)
                 .map(|(_, value)| detached(value))
@@ -162,6 +165,6 @@ fn selecting(
 fn age_value(age: Duration) -> HeaderValue {
     static TEXT: LazyLock<Vec<String>> =
         LazyLock::new(|| (0..=600).map(|age: u32| age.to_string()).collect());
-    let text = usize::try_from(age.as_secs()).ok().and_then(|age| TEXT.get(age));
+    let text: Option<&String> = usize::try_from(age.as_secs()).ok().and_then(|age| TEXT.get(age));
     text.map_or_else(|| age.as_secs().into(), |text| HeaderValue::from_static(text))
 }

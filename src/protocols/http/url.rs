@@ -61,8 +61,8 @@ pub struct UrlPath(Vec<u8>);
 impl UrlPath {
     /// Takes a path or a whole URL.
     pub fn new(url: &str) -> Self {
-        let url = url.split(['?', '#']).next().unwrap_or_default();
-        let path = match url.split_once("://") {
+        let url: &str = url.split(['?', '#']).next().unwrap_or_default();
+        let path: &str = match url.split_once("://") {
             Some((scheme, rest)) if !scheme.contains('/') => {
                 rest.find('/').map_or("", |start| &rest[start..])
             }
@@ -158,8 +158,8 @@ impl Locate<UrlPath> for ByUrl {
 
     #[inline]
     fn encoded(&self, head: &mut Head<'_>) -> Located<EncodedKey<UrlPath>> {
-        let uri = head.target();
-        let mut key = encode(uri.path());
+        let uri: &Uri = head.target();
+        let mut key: EncodedKey<UrlPath> = encode(uri.path());
         if let Some(query) = uri.query() {
             key.qualifier = BuildHasherDefault::<DefaultHasher>::new().hash_one(query);
         }
@@ -186,7 +186,7 @@ impl Locate<UrlPath> for ByUrl {
     }
 
     fn named_by_response(&self, target: &Uri, headers: &HeaderMap) -> Vec<EncodedKey<UrlPath>> {
-        let base = format!("http://host{}", escaped(target.path().as_bytes()));
+        let base: String = format!("http://host{}", escaped(target.path().as_bytes()));
         let resolve =
             |reference: &str| match (IriReferenceStr::new(reference), IriAbsoluteStr::new(&base)) {
                 (Ok(reference), Ok(base)) => {

@@ -39,15 +39,15 @@ impl<B: Body<Data = Bytes>> Body for WriteBody<B> {
 
     fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Polled<B>> {
         if self.ending.is_none() {
-            let polled = ready!(Pin::new(&mut self.body).poll_frame(cx));
+            let polled: Polled<B> = ready!(Pin::new(&mut self.body).poll_frame(cx));
             let data: Option<&Bytes> = match &polled {
                 Some(Ok(frame)) => frame.data_ref(),
                 _ => None,
             };
-            let is_over = data.is_none() || self.body.is_end_stream();
-            let len = data.map_or(0, Bytes::len) as u64;
+            let is_over: bool = data.is_none() || self.body.is_end_stream();
+            let len: u64 = data.map_or(0, Bytes::len) as u64;
             self.bytes_left = self.bytes_left.map(|left| left.saturating_sub(len));
-            let looks_over = is_over || self.bytes_left.take_if(|left| *left == 0).is_some();
+            let looks_over: bool = is_over || self.bytes_left.take_if(|left| *left == 0).is_some();
             if let Some(Err(_)) = polled {
                 // Dropped while open, as a write that may still commit.
                 self.write = None;
