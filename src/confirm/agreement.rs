@@ -3,6 +3,7 @@
 //! When the handler finds a key that looked missing, the query is asked for that key. If it leaves the
 //! key out, the two *disagree*, and the [`Breaker`] pauses rejections.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::mem;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard};
@@ -43,7 +44,7 @@ impl Agreement {
         Self {
             pending: Mutex::default(),
             has_pending: Notify::new(),
-            disagreed: Marks::new(1 << 12),
+            disagreed: Marks::new(1 << 13),
             breaker: Mutex::default(),
             paused_until: AtomicU64::new(0),
             keyspace_paused_until: AtomicU64::new(0),
@@ -77,8 +78,10 @@ impl Agreement {
         self.disagreed.flag(key.low()) == Some(HANDLER_FINDS_IT)
     }
 
-    pub(crate) fn note_missed_by_handler(&self, key: Digest) {
-        if self.is_disputed(key) {
+    /// Only the route that found the key can say that it is gone. Another may be for a part of the
+    /// record that is missing, such as a user's picture.
+    pub(crate) fn note_missed_by_handler(&self, key: Digest, route: Route) {
+        if self.is_disputed(key) && self.disagreed.contains(key_on_route(key, route)) {
             self.disagreed.set(key.low(), !HANDLER_FINDS_IT);
         }
     }
@@ -102,6 +105,7 @@ impl Agreement {
     pub(super) fn disagree(&self, find: &Find, now: Moment) -> Option<Trip> {
         let has_disagreed: bool = self.disagreed.contains(find.digest.low());
         self.disagreed.set(find.digest.low(), HANDLER_FINDS_IT);
+        self.disagreed.insert(key_on_route(find.digest, find.route));
         if has_disagreed {
             return None;
         }
@@ -111,4 +115,9 @@ impl Agreement {
         self.keyspace_paused_until.store(breaker.keyspace_paused_until().0, Relaxed);
         Some(trip)
     }
+}
+
+/// The digest is secret, so this hash needs no seed of its own.
+fn key_on_route(key: Digest, route: Route) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::new().hash_one((key.0, route))
 }

@@ -190,6 +190,7 @@ impl<K: Key> KeyspaceBuilder<K> {
     }
 
     /// The most keys in one call of the confirm query. The default is 1,000. DynamoDB takes only 100.
+    /// With 1, the query saves storage nothing, so use the [drop-in](crate::http::by_url) instead.
     pub fn max_confirm_keys(self, max_confirm_keys: usize) -> Self {
         Self { max_confirm_keys, ..self }
     }

@@ -80,15 +80,20 @@ impl Gate {
         self.arming.is_armed(now) || self.allowance.is_some()
     }
 
-    /// Whether a miss of the last second took longer than the backlog.
-    pub(super) fn is_storage_queuing(&self, now: Moment) -> bool {
-        self.arming.is_armed(now) && now.since(self.last_slow_miss) < IDLE_AFTER
+    /// False if the allowance is used up, or a miss of the last second took longer than the backlog.
+    pub(super) fn has_room_for_check(&self, now: Moment) -> bool {
+        let is_queuing: bool =
+            self.arming.is_armed(now) && now.since(self.last_slow_miss) < IDLE_AFTER;
+        !is_queuing && self.is_allowed(now)
+    }
+
+    fn is_allowed(&self, now: Moment) -> bool {
+        self.allowance.as_ref().is_none_or(|allowance| allowance.has_one(now))
     }
 
     fn has_room(&mut self, now: Moment) -> bool {
-        let is_allowed: bool = self.allowance.as_ref().is_none_or(|left| left.has_one(now));
         let is_full: bool = self.places.taken(now) >= self.places.total(now);
-        is_allowed && !(is_full && self.arming.is_armed(now))
+        self.is_allowed(now) && !(is_full && self.arming.is_armed(now))
     }
 
     fn take_place(&mut self, now: Moment) -> Lease {

@@ -200,8 +200,8 @@ impl Limit {
         }
     }
 
-    pub(crate) fn is_storage_queuing(&self) -> bool {
-        self.with_gate(|gate, now| gate.is_storage_queuing(now))
+    pub(crate) fn has_room_for_check(&self) -> bool {
+        self.with_gate(|gate, now| gate.has_room_for_check(now))
     }
 
     /// A request for an unknown key is about to go to the handler.

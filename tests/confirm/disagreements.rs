@@ -199,6 +199,23 @@ async fn a_key_that_disagreed_is_not_rejected_while_the_handler_finds_it_even_af
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_404_for_a_part_of_a_disputed_record_does_not_get_the_record_rejected() {
+    let table: Table<u64> = Table::with(1..=100);
+    table.state().is_visible = |&id| id != 7;
+    let (guard, _users) = guard_of(&table);
+    let router: Router = Router::new()
+        .route("/users/{id}", guard.guard(table.show()))
+        .route("/pictures/{id}", guard.guard(get(async || StatusCode::NOT_FOUND)));
+    let site: Site = Site(router);
+    assert_eq!(ask(&site, 1, "GET /users/7").await.status, 200);
+    sleep(secs(3)).await;
+    assert!(rejects(&site, "GET /users").await);
+    for line in ["GET /pictures/7", "GET /users/7"].repeat(10) {
+        assert_eq!(ask(&site, MISSING, line).await.status == 200, line == "GET /users/7", "{line}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_request_that_is_waiting_when_the_pause_begins_is_not_rejected() {
     let table: Table<u64> = Table::with(1..=100);
     table.state().is_visible = |&id| id < 50;

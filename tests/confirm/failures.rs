@@ -108,6 +108,15 @@ async fn a_flood_that_the_query_absorbs_arms_the_limit_for_when_the_query_fails(
     assert!(app.users.report().limit.armed && table.lookups() < 20);
 }
 
+#[tokio::test(start_paused = true)]
+async fn one_long_list_of_missing_keys_does_not_arm_the_limit() {
+    let table = Table::with([1_u64]).with_lookup_time(ms(10));
+    let app = table.checked();
+    app.flood(1, 1000..1005).await;
+    assert!(app.users.existing(2000..3000).await.is_empty());
+    assert!(!app.users.report().limit.armed);
+}
+
 #[test]
 fn once_the_keyspaces_runtime_has_gone_requests_reach_the_handler() {
     let runtime = || tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();

@@ -43,6 +43,8 @@ enum Belief {
     LooksMissingElsewhere,
     /// It looked missing, and the query found it.
     Exists,
+    /// It looks missing, and the query has left it out before although the handler found it.
+    Disputed,
 }
 
 impl ConfirmedCall {
@@ -74,9 +76,12 @@ impl ConfirmedCall {
                 ready!(self.poll_confirm(state, confirm, context, protocol, cx))
             }
             Belief::Known => Decision::Known,
+            Belief::Disputed if !self.was_missing_lately => Decision::Known,
             _ => Decision::Unknown,
         };
-        if context.stages.guards() && confirm.compares_every_find(context.now) {
+        if self.belief == Belief::Disputed
+            || context.stages.guards() && confirm.compares_every_find(context.now)
+        {
             self.compare_if_found(protocol);
         }
         Poll::Ready(decision)
@@ -136,7 +141,7 @@ impl ConfirmedCall {
 
     fn belief_if_it_looks_missing(&self, confirm: &ConfirmState, context: &CallContext) -> Belief {
         if confirm.agreement.is_disputed(self.request.digest) {
-            return Belief::Known;
+            return Belief::Disputed;
         }
         if !context.stages.guards() || Scope::outer().decided_read == self.request.digest.tag() {
             return Belief::LooksMissingElsewhere;
@@ -254,8 +259,8 @@ impl ConfirmedCall {
         } else {
             Outcome::Rejected
         };
-        // `may_exist` stands for no lookup, so it says nothing of storage or of a caller.
-        if self.request.purpose != Purpose::MayExist {
+        // A question or one key of a list stands for no statement of its own, and has no caller.
+        if self.request.purpose != Purpose::MayExist && !self.request.purpose.is_one_of_many() {
             state.limit.note_rejection(context.arrival(), context.now);
         }
         Decision::Answer(OwnAnswer {
@@ -336,8 +341,10 @@ impl ConfirmedCall {
     }
 
     fn end_missing(&self, confirm: &ConfirmState, ending: Ending) {
-        if ending == Ending::Missing {
-            confirm.agreement.note_missed_by_handler(self.request.digest);
+        if ending == Ending::Missing
+            && let Some(route) = &self.compare_for
+        {
+            confirm.agreement.note_missed_by_handler(self.request.digest, **route);
         }
         // A key that the filter lacks needs no mark, and a flood of them would push out the others.
         if self.request.filter_answer != FilterAnswer::Lacks || self.belief == Belief::Exists {
@@ -395,6 +402,6 @@ fn takes_check(
     if !standing.is_likely_to_miss {
         return confirm.take_check(CheckPriority::Normal, now);
     }
-    // A flood's own checks seldom show anything, so they are left out while storage is queuing.
-    confirm.take_check(CheckPriority::Low, now) && !state.limit.is_storage_queuing()
+    // A flood's own checks seldom show anything, so they are left out if storage has no room.
+    confirm.take_check(CheckPriority::Low, now) && state.limit.has_room_for_check()
 }
