@@ -9,6 +9,7 @@ mod process;
 mod proxy;
 #[cfg(feature = "redis")]
 mod redis;
+mod template;
 
 pub use self::mysql::MySql;
 pub use self::pgbouncer::PgBouncer;

@@ -1,20 +1,37 @@
 use std::env;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
+use std::sync::LazyLock;
 use std::sync::atomic::Ordering::SeqCst;
 
 use tempfile::TempDir;
 
 use super::process::{Port, installed, launch, output_of};
+use super::template::Template;
 
 /// Names MySQL's `mysqld`, to test that in place of MariaDB.
 const MYSQLD: &str = "TEST_MYSQLD";
+
+static SYSTEM_TABLES: LazyLock<Template> = LazyLock::new(|| {
+    let dir: TempDir = tempfile::tempdir().unwrap();
+    let (installer, options) = if MySql::is_mariadb() {
+        (installed("mariadb-install-db"), "--auth-root-authentication-method=normal")
+    } else {
+        (server(), "--initialize-insecure")
+    };
+    output_of(program(installer, dir.path()).arg(options));
+    Template::of_data_in(dir.path())
+});
 
 /// A new MariaDB or MySQL server, whose `root` has no password. Dropping it kills it.
 pub struct MySql {
     pub port: Port,
     process: Child,
     _dir: TempDir,
+}
+
+fn server() -> PathBuf {
+    env::var_os(MYSQLD).map_or_else(|| installed("mariadbd"), PathBuf::from)
 }
 
 fn program(path: PathBuf, dir: &Path) -> Command {
@@ -43,15 +60,9 @@ impl MySql {
 
     pub fn start_with(settings: &[&str]) -> Self {
         let dir = tempfile::tempdir().unwrap();
-        let server = env::var_os(MYSQLD).map_or_else(|| installed("mariadbd"), PathBuf::from);
-        let (installer, options) = if Self::is_mariadb() {
-            (installed("mariadb-install-db"), "--auth-root-authentication-method=normal")
-        } else {
-            (server.clone(), "--initialize-insecure")
-        };
-        output_of(program(installer, dir.path()).arg(options));
+        SYSTEM_TABLES.copy_into(dir.path());
         let (process, port) = launch(&dir.path().join("log"), "ready for connections", |port| {
-            let mut command = program(server.clone(), dir.path());
+            let mut command = program(server(), dir.path());
             command.args(["--bind-address=127.0.0.1", &format!("--port={port}")]);
             command.arg(format!("--socket={}", dir.path().join("socket").display()));
             command.args(["--loose-mysqlx=0", "--character-set-server=utf8mb4"]).args(settings);

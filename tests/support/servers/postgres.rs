@@ -1,11 +1,20 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
+use std::sync::LazyLock;
 use std::sync::atomic::Ordering::SeqCst;
 
 use tempfile::TempDir;
 
 use super::process::{Port, launch, output_of, signal, unprivileged, unprivileged_dir};
+use super::template::Template;
+
+static EMPTY_CLUSTER: LazyLock<Template> = LazyLock::new(|| {
+    let dir: TempDir = unprivileged_dir();
+    let settings = ["-D", "data", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-sync"];
+    output_of(program("initdb", dir.path()).args(settings));
+    Template::of_data_in(dir.path())
+});
 
 /// A new PostgreSQL cluster. Dropping it stops it.
 pub struct Postgres {
@@ -34,8 +43,7 @@ fn run(dir: &Path) -> (Child, u16) {
 impl Postgres {
     pub fn start() -> Self {
         let dir = unprivileged_dir();
-        let settings = ["-D", "data", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-sync"];
-        output_of(program("initdb", dir.path()).args(settings));
+        EMPTY_CLUSTER.copy_into(dir.path());
         let (process, port) = run(dir.path());
         Self { port: Port::new(port.into()), process, dir }
     }
