@@ -2,7 +2,6 @@
 
 use std::convert::Infallible;
 use std::task::{Context, Poll, Waker};
-use std::time::Duration;
 
 use futures::future::join_all;
 use http::{Request, Response, StatusCode};
@@ -14,6 +13,7 @@ use tower_miss_guard::lookup::{Lookup, Verdict};
 use tower_miss_guard::{Keyspace, Outcome};
 
 use crate::backend::*;
+use crate::support::time::{ms, secs};
 
 fn status_of(response: &Response<Body>) -> Status {
     Status::from_header_map(response.headers()).unwrap()
@@ -39,14 +39,14 @@ async fn a_refusal_is_resource_exhausted_or_the_users_own_and_counts_as_refused_
     for (lookup, code) in [(by_id(), Code::ResourceExhausted), (own, Code::FailedPrecondition)] {
         let users: Keyspace<u64> = Keyspace::builder("users").misses_per_second(1).start().unwrap();
         let slow = service_fn(async |_: Request<Body>| {
-            tokio::time::sleep(Duration::from_secs(1)).await;
+            tokio::time::sleep(secs(1)).await;
             Ok::<Response<Body>, Infallible>(Status::not_found("").into_http())
         });
         let outer: Keyspace<u64> = unfiltered();
         let counter = tower_miss_guard::HitRateLayer::new(&outer, by_id());
         let service = tower::Layer::layer(&counter, Guarded::new(&users, lookup, slow).0);
         let flood = (1..400).map(async |id| {
-            tokio::time::sleep(Duration::from_millis(20 * id)).await;
+            tokio::time::sleep(ms(20 * id)).await;
             let call = sending(&[("x-forwarded-for", "203.0.113.7")], &framed(0, &message(id)));
             tower::ServiceExt::oneshot(service.clone(), call).await
         });

@@ -29,7 +29,7 @@ async fn ten_calls_with_one_token_make_one_lookup_whatever_their_deadlines_and_t
         let metadata = [OWNER, ("grpc-timeout", &timeout), ("traceparent", &trace)];
         assert_eq!(client.code_as(&metadata, MISSING).await, Code::NotFound);
     }
-    assert_eq!(directory.lookups(), 1);
+    assert_eq!(directory.table.lookups(), 1);
 }
 
 #[tokio::test]

@@ -2,7 +2,6 @@
 
 use axum::Router;
 use axum::extract::Path;
-use axum::routing::get as on_get;
 use http::{Method, StatusCode};
 use tonic::Code;
 use tonic::service::Routes;
@@ -11,7 +10,8 @@ use tower_miss_guard::axum::path_param;
 
 use crate::backend::*;
 use crate::loopback::{Client, Directory, OWNER, serve};
-use crate::support::client;
+use crate::support::table::Statement;
+use crate::support::{client, until};
 
 #[tokio::test]
 async fn a_lookup_that_a_creation_or_a_clear_overtakes_is_not_remembered() {
@@ -19,16 +19,16 @@ async fn a_lookup_that_a_creation_or_a_clear_overtakes_is_not_remembered() {
         let users = unfiltered();
         let directory = Directory::new(&users);
         let client = Client::of(directory.serve(by_id()));
-        let stall = directory.stall_next();
+        let stall = directory.table.lock_only(Statement::Lookup);
         let overtake = async {
-            stall.reached.await.unwrap();
+            until("the lookup has read the table", async || directory.table.lookups() == 1).await;
             if clears {
-                directory.insert(MISSING);
+                directory.table.insert(MISSING);
                 users.clear().await.unwrap();
             } else {
                 client.create(MISSING, "ada").await;
             }
-            stall.release.send(()).unwrap();
+            drop(stall);
         };
         assert_eq!(tokio::join!(client.code(MISSING), overtake).0, Code::NotFound);
         assert_eq!(client.code(MISSING).await, Code::Ok);
@@ -66,13 +66,10 @@ async fn a_creation_ends_the_absence_for_every_caller_in_both_guards() {
 async fn one_keyspace_serves_http_and_grpc_at_once() {
     for users in [unfiltered(), filtered()] {
         let directory = Directory::new(&users);
-        let (reader, writer) = (directory.clone(), directory.clone());
-        let show = async move |Path(id)| match reader.holds(id) {
-            true => StatusCode::OK,
-            false => StatusCode::NOT_FOUND,
-        };
+        let writer = directory.table.clone();
+        let insert = async move |Path(id)| writer.insert(id);
         let rest = Router::new()
-            .route("/users/{id}", on_get(show).put(async move |Path(id)| writer.insert(id)))
+            .route("/users/{id}", directory.table.show().put(insert))
             .route_layer(users.protect(path_param("/users/{id}", "id").existence_is_public()));
         let rpc = users.protect(by_id()).layer(directory.server());
         let address = serve(Routes::from(rest).add_service(rpc));

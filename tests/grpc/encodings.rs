@@ -37,6 +37,6 @@ async fn the_filter_answers_gzip_once_the_server_has_served_it() {
     for id in 100..110 {
         assert_eq!(code(&service, "gzip", id).await, Code::NotFound);
     }
-    assert_eq!(directory.lookups(), 1);
+    assert_eq!(directory.table.lookups(), 1);
     assert_eq!(code(&service, "zstd", MISSING).await, Code::Unimplemented);
 }

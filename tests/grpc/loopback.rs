@@ -1,14 +1,10 @@
 //! A real tonic service, and the means to serve and call it on loopback.
 
-use std::collections::HashSet;
 use std::net::SocketAddr;
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
-use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
 use http::uri::PathAndQuery;
 use prost::Message;
-use tokio::sync::oneshot;
 use tonic::body::Body;
 use tonic::client::{Grpc, GrpcService};
 use tonic::codec::CompressionEncoding;
@@ -23,6 +19,7 @@ use tower_miss_guard::{Keyspace, Outcome};
 
 use crate::backend::{CAP, EXISTING, Fields, fields};
 use crate::proto::*;
+use crate::support::table::Table;
 
 /// Only this token may see [`PRIVATE`]. Everyone else is told NOT_FOUND.
 pub const OWNER: (&str, &str) = ("authorization", "Bearer owner");
@@ -30,29 +27,20 @@ pub const PRIVATE: u64 = 77;
 /// The service's own cache answers for this id.
 pub const CACHED: u64 = 88;
 
-/// Stops one lookup after it has read storage.
-pub struct Stall {
-    pub reached: oneshot::Receiver<()>,
-    pub release: oneshot::Sender<()>,
-}
-
-#[derive(Default)]
-struct Table {
-    ids: Mutex<HashSet<u64>>,
-    lookups: AtomicUsize,
-    stall: Mutex<Option<(oneshot::Sender<()>, oneshot::Receiver<()>)>>,
-}
-
+/// The `Users` service, over a table.
 #[derive(Clone)]
 pub struct Directory {
     users: Keyspace<u64>,
-    table: Arc<Table>,
+    pub table: Table,
 }
 
 impl Directory {
     pub fn new(users: &Keyspace<u64>) -> Self {
-        let table = Table { ids: Mutex::new([EXISTING, CACHED].into()), ..Table::default() };
-        Self { users: users.clone(), table: Arc::new(table) }
+        Self::over(&Table::with([EXISTING, CACHED]), users)
+    }
+
+    pub fn over(table: &Table, users: &Keyspace<u64>) -> Self {
+        Self { users: users.clone(), table: table.clone() }
     }
 
     pub fn server(&self) -> UsersServer {
@@ -64,42 +52,14 @@ impl Directory {
     pub fn serve(&self, lookup: GrpcLookup<u64>) -> SocketAddr {
         serve(self.users.protect(lookup).layer(self.server()))
     }
-
-    pub fn lookups(&self) -> usize {
-        self.table.lookups.load(SeqCst)
-    }
-
-    pub fn insert(&self, id: u64) {
-        self.table.ids.lock().unwrap().insert(id);
-    }
-
-    pub fn holds(&self, id: u64) -> bool {
-        self.table.ids.lock().unwrap().contains(&id)
-    }
-
-    pub fn stall_next(&self) -> Stall {
-        let ((reach, reached), (release, released)) = (oneshot::channel(), oneshot::channel());
-        *self.table.stall.lock().unwrap() = Some((reach, released));
-        Stall { reached, release }
-    }
-
-    async fn stall(&self) {
-        let stall = self.table.stall.lock().unwrap().take();
-        if let Some((reach, released)) = stall {
-            reach.send(()).unwrap();
-            let _dropped = released.await;
-        }
-    }
 }
 
 #[tonic::async_trait]
 impl Users for Directory {
     async fn get_user(&self, request: Request<GetUserRequest>) -> Reply<User> {
-        self.table.lookups.fetch_add(1, SeqCst);
         let id = request.get_ref().id;
         let is_owner = request.metadata().get(OWNER.0).is_some_and(|token| token == OWNER.1);
-        let found = self.holds(id) || (id == PRIVATE && is_owner);
-        self.stall().await;
+        let found = self.table.get(id).await.unwrap().is_some() || (id == PRIVATE && is_owner);
         if !found {
             return Err(Status::not_found(format!("no user {id}")));
         }
@@ -113,7 +73,7 @@ impl Users for Directory {
     async fn create_user(&self, request: Request<CreateUserRequest>) -> Reply<User> {
         let (CreateUserRequest { id, name }, directory) = (request.into_inner(), self.clone());
         let write = async move {
-            directory.insert(id);
+            directory.table.insert(id);
             Ok(Response::new(User { id, name }))
         };
         self.users.creating(write, |user| user.get_ref().id).await

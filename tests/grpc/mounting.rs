@@ -24,6 +24,9 @@ use crate::backend::*;
 use crate::loopback::{CACHED, Client, Directory, channel, listen, serve};
 use crate::proto::*;
 use crate::support::Logs;
+use crate::support::table::Statement;
+use crate::support::time::secs;
+use crate::support::until;
 
 /// Asks twice for a missing and an existing id, on a new connection each time.
 async fn assert_second_miss_is_remembered(address: SocketAddr, directory: &Directory) {
@@ -32,7 +35,7 @@ async fn assert_second_miss_is_remembered(address: SocketAddr, directory: &Direc
         assert_eq!(client.code(MISSING).await, Code::NotFound);
         assert_eq!(client.code(EXISTING).await, Code::Ok);
     }
-    assert_eq!(directory.lookups(), 3);
+    assert_eq!(directory.table.lookups(), 3);
 }
 
 #[tokio::test]
@@ -64,7 +67,10 @@ async fn each_layer_works_alone() {
     assert_second_miss_is_remembered(address, &directory).await;
 
     let (address, directory) = start(&|s| serve(BloomGuardLayer::new(&users, by_id()).layer(s)));
-    assert_eq!((Client::of(address).code(MISSING).await, directory.lookups()), (Code::NotFound, 0));
+    assert_eq!(
+        (Client::of(address).code(MISSING).await, directory.table.lookups()),
+        (Code::NotFound, 0)
+    );
 
     let (address, _) = start(&|s| serve(HitRateLayer::new(&users, by_id()).layer(s)));
     for id in [MISSING, MISSING, EXISTING, CACHED] {
@@ -84,7 +90,7 @@ async fn the_layers_go_around_a_client_channel() {
             assert_eq!(client.code(MISSING).await, Code::NotFound);
             assert_eq!(client.code(EXISTING).await, Code::Ok);
         }
-        assert_eq!(directory.lookups(), lookups);
+        assert_eq!(directory.table.lookups(), lookups);
         client.create(MISSING, "ada").await;
         assert_eq!(client.code(MISSING).await, Code::Ok);
     }
@@ -178,11 +184,11 @@ async fn missing_ids_are_answered_while_the_limit_beneath_is_saturated() {
         .layer(users.protect(by_id()))
         .layer(GlobalConcurrencyLimitLayer::new(1));
     let client = Client::of(serve(stack.service(directory.server())));
-    let stall = directory.stall_next();
+    let stall = directory.table.lock_only(Statement::Lookup);
     let meanwhile = async {
-        stall.reached.await.unwrap();
+        until("the lookup has begun", async || directory.table.lookups() == 1).await;
         assert_eq!(client.code(MISSING).await, Code::NotFound);
-        stall.release.send(()).unwrap();
+        drop(stall);
     };
     assert_eq!(tokio::join!(client.code(EXISTING), meanwhile).0, Code::Ok);
 }
@@ -217,5 +223,5 @@ async fn a_bidirectional_call_is_never_read() {
             assert_eq!(echo, framed(0, &message(id)));
         }
     };
-    tokio::time::timeout(std::time::Duration::from_secs(60), conversation).await.unwrap();
+    tokio::time::timeout(secs(60), conversation).await.unwrap();
 }

@@ -1,7 +1,6 @@
 //! Reading the key from a request, and handing on what cannot be read.
 
 use std::convert::Infallible;
-use std::time::Duration;
 
 use http::{Method, Request};
 use tonic::body::Body;
@@ -13,6 +12,7 @@ use tower_miss_guard::{PassReason, grpc};
 use crate::backend::*;
 use crate::loopback::{Directory, channel};
 use crate::proto::{GET_USER, GetUserRequest};
+use crate::support::time::secs;
 
 const GZIP: Fields<'static> = &[("grpc-encoding", "gzip")];
 
@@ -26,7 +26,7 @@ async fn served(headers: Fields<'_>, chunks: impl Iterator<Item = &[u8]>) -> (Co
     let call = channel.oneshot(request(headers, scripted(steps)));
     let (head, body) = call.await.unwrap().into_parts();
     let status = Content::of(body).await.trailers.unwrap_or(head.headers);
-    (Status::from_header_map(&status).unwrap().code(), directory.lookups() - 1)
+    (Status::from_header_map(&status).unwrap().code(), directory.table.lookups() - 1)
 }
 
 async fn served_whole(headers: Fields<'_>, bytes: &[u8]) -> (Code, usize) {
@@ -161,7 +161,7 @@ async fn a_request_is_handed_on_as_soon_as_it_shows_that_it_cannot_be_read() {
     for start in [&too_long[..5], &two_messages[..8]] {
         let body = scripted(vec![Step::Data(start.into()), Step::Hang]);
         let call = service.clone().oneshot(request(&[], body));
-        assert!(tokio::time::timeout(Duration::from_secs(1), call).await.is_ok(), "{start:?}");
+        assert!(tokio::time::timeout(secs(1), call).await.is_ok(), "{start:?}");
     }
 }
 

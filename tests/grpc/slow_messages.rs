@@ -13,11 +13,12 @@ use tower::ServiceExt;
 use tower_miss_guard::Keyspace;
 
 use crate::backend::{Backend, by_id, framed, get, message, request};
+use crate::support::time::{ms, secs};
 
 #[tokio::test(start_paused = true)]
 async fn holding_a_message_back_is_no_way_round_the_miss_limit() {
     /// Longer than any request waits in the limit.
-    const DELAY: Duration = Duration::from_secs(6);
+    const DELAY: Duration = secs(6);
     let users: Keyspace<u64> = Keyspace::builder("users").misses_per_second(1).start().unwrap();
     let backend = Backend::not_found();
     let service = backend.behind(&users, by_id());
@@ -31,7 +32,7 @@ async fn holding_a_message_back_is_no_way_round_the_miss_limit() {
         });
         tokio::spawn(service.0.clone().oneshot(request(&[], Body::new(StreamBody::new(late)))));
     }
-    sleep(DELAY + Duration::from_millis(50)).await;
+    sleep(DELAY + ms(50)).await;
     // None was let through for its wait, and none was refused for it.
     let let_through: usize = backend.calls() - 10;
     assert!(let_through <= 2, "{let_through}");

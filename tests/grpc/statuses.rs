@@ -11,6 +11,7 @@ use tower_miss_guard::Outcome::{self, EmptyHit, Error, Other, StorageHit};
 
 use crate::backend::*;
 use crate::loopback::{Client, channel, serve};
+use crate::support::time::secs;
 
 const NOT_FOUND: Fields<'static> = &[("grpc-status", "5")];
 
@@ -165,7 +166,7 @@ async fn a_handler_can_shorten_an_entrys_life_and_cannot_lengthen_it() {
         let service = Backend::answering(answer).behind(&unfiltered(), by_id());
         for expected in [EmptyHit, Outcome::NegativeHit, EmptyHit] {
             assert_eq!(service.outcome(get(MISSING)).await, expected, "{control}");
-            tokio::time::advance(std::time::Duration::from_secs(lives) * 3 / 5).await;
+            tokio::time::advance(secs(lives) * 3 / 5).await;
         }
     }
 }

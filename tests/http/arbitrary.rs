@@ -18,8 +18,9 @@ use tower_miss_guard::{
     BloomGuardLayer, Filter, HitRateLayer, Key, Keyspace, NegativeCacheLayer, NewKeys, Source,
 };
 
-use crate::site::{Reply, Site, pass, reply, reply_with, streamed, text};
+use crate::site::{Reply, Site, reply, reply_with, streamed, text};
 use crate::support::client::{Answer, request};
+use crate::support::time::pass;
 
 fn seeded() -> Config {
     Config { rng_seed: RngSeed::Fixed(9111), failure_persistence: None, ..Config::with_cases(128) }

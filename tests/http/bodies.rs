@@ -13,6 +13,7 @@ use tower_miss_guard::http::by_url;
 
 use crate::site::{OriginBody, Site, reply_with, streamed, text};
 use crate::support::client::{header_map, request};
+use crate::support::time::secs;
 
 const CAP: usize = 256 * 1024;
 
@@ -31,7 +32,7 @@ async fn body_of(site: &Site) -> impl Body<Data = Bytes, Error = io::Error> + Un
 /// Sends `first`, and `second` a minute later.
 fn stalling() -> OriginBody {
     let late = stream::once(async {
-        sleep(Duration::from_secs(60)).await;
+        sleep(secs(60)).await;
         data("second")
     });
     streamed(stream::iter([data("first")]).chain(late))
@@ -77,7 +78,7 @@ async fn a_found_answer_is_not_held_back_for_its_body() {
 async fn a_stalled_404_is_sent_on_after_a_second_and_not_stored() {
     let (site, start) = (answering(404, stalling), Instant::now());
     let body = body_of(&site).await;
-    assert_eq!(start.elapsed(), Duration::from_secs(1));
+    assert_eq!(start.elapsed(), secs(1));
     assert_eq!(body.collect().await.unwrap().to_bytes(), "firstsecond");
     assert_eq!(site.not_stored(NotStored::Incomplete), 1);
 }

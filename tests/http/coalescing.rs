@@ -11,8 +11,9 @@ use tower_miss_guard::http::by_url;
 
 use crate::site::{Reply, Site, keyspace, reply, reply_with, text};
 use crate::support::client::{Answer, request};
+use crate::support::time::ms;
 
-const HANDLER_TIME: Duration = Duration::from_millis(100);
+const HANDLER_TIME: Duration = ms(100);
 
 /// A slow origin that gives `first` to its first call and `rest` to the others.
 fn slow(first: fn() -> Reply, rest: fn() -> Reply) -> Site {

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::time::Duration;
 
 use futures::{FutureExt, StreamExt, stream};
 use http::{Method, Request};
@@ -12,8 +11,9 @@ use tokio::time::{Instant, sleep};
 use tower_miss_guard::Keyspace;
 use tower_miss_guard::http::by_url;
 
-use crate::site::{Reply, Site, pass, reply, reply_with, streamed, text};
+use crate::site::{Reply, Site, reply, reply_with, streamed, text};
 use crate::support::client::request;
+use crate::support::time::{ms, pass, secs};
 
 fn site<F: Future<Output = Reply> + Send + 'static>(
     origin: impl Fn(Request<String>) -> F + Send + Sync + 'static,
@@ -35,7 +35,7 @@ fn with_one_record(post: impl Fn(Arc<AtomicBool>) -> Reply + Send + Sync + 'stat
 #[tokio::test(start_paused = true)]
 async fn the_result_of_a_job_that_is_polled_shows_within_a_second() {
     let site = with_one_record(|exists| {
-        tokio::spawn(sleep(Duration::from_secs(7)).map(move |()| exists.store(true, SeqCst)));
+        tokio::spawn(sleep(secs(7)).map(move |()| exists.store(true, SeqCst)));
         reply(202)
     });
     site.ask("GET /results/1").await;
@@ -43,16 +43,16 @@ async fn the_result_of_a_job_that_is_polled_shows_within_a_second() {
     site.ask("POST /jobs").await;
     let began = Instant::now();
     while site.ask("GET /results/1").await.status == 404 {
-        sleep(Duration::from_millis(100)).await;
+        sleep(ms(100)).await;
     }
-    assert!(began.elapsed() <= Duration::from_secs(8), "{:?}", began.elapsed());
+    assert!(began.elapsed() <= secs(8), "{:?}", began.elapsed());
     assert!(site.calls() <= 11, "most of the 70 polls are absorbed: {}", site.calls());
 }
 
 /// The body starts at once, and ends or breaks just after the commit.
 fn committing_late(ends_well: bool) -> Site {
     with_one_record(move |exists| {
-        let commit = sleep(Duration::from_millis(100)).map(move |()| {
+        let commit = sleep(ms(100)).map(move |()| {
             exists.store(true, SeqCst);
             if ends_well {
                 Ok(Frame::data("done".into()))
@@ -110,7 +110,7 @@ async fn a_post_that_fails_or_hangs_up_every_four_seconds_leaves_repeated_404s_a
         site.call(request(write, &[])).now_or_never();
         for _ in 0..200 {
             site.ask("GET /favicon.ico").await;
-            sleep(Duration::from_millis(20)).await;
+            sleep(ms(20)).await;
         }
     }
     assert_eq!(site.keyspace.report().total.negative_hits, 2000 - 40);
@@ -195,7 +195,7 @@ async fn a_write_is_announced_after_a_body_that_commits_when_it_is_first_polled(
 #[tokio::test(start_paused = true)]
 async fn a_write_is_announced_before_the_last_byte_of_its_declared_length() {
     let site = with_one_record(|exists| {
-        let commit = sleep(Duration::from_millis(100)).map(move |()| {
+        let commit = sleep(ms(100)).map(move |()| {
             exists.store(true, SeqCst);
             Ok(Frame::data("done".into()))
         });

@@ -1,11 +1,12 @@
 //! How long an answer is remembered.
 
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use headers::{Date, Header};
 
-use crate::site::{Site, keyspace, pass, reply};
+use crate::site::{Site, keyspace, reply};
 use crate::support::client::Fields;
+use crate::support::time::{pass, secs};
 
 /// Ahead of any clock that runs these tests, so that the answer has no apparent age.
 const DATE: (&str, &str) = ("date", "Fri, 01 Jan 2100 00:00:00 GMT");
@@ -105,7 +106,7 @@ async fn rfc_9111_4_2_3_time_spent_in_other_caches_counts() {
     assert_eq!(lifetime(&[("age", "45")]).await, 15);
     assert_eq!(lifetime(&[("age", "4"), ("cache-control", "max-age=10")]).await, 6);
     assert_eq!(lifetime(&[("age", "18446744073709551615")]).await, 0);
-    let an_hour_ago = http_date(SystemTime::now() - Duration::from_secs(3600));
+    let an_hour_ago = http_date(SystemTime::now() - secs(3600));
     assert_eq!(lifetime(&[("date", &an_hour_ago), ("cache-control", "max-age=3000")]).await, 0);
     assert_eq!(
         lifetime(&[("date", &an_hour_ago)]).await,
@@ -117,7 +118,7 @@ async fn rfc_9111_4_2_3_time_spent_in_other_caches_counts() {
 #[tokio::test(start_paused = true)]
 async fn rfc_9111_4_2_3_the_time_that_the_origin_took_counts() {
     let site = Site::over(keyspace(), tower_miss_guard::http::by_url(), async |_| {
-        tokio::time::sleep(Duration::from_secs(20)).await;
+        tokio::time::sleep(secs(20)).await;
         reply(404)
     });
     site.ask("GET /a").await;

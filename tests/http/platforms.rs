@@ -10,7 +10,7 @@ use tower_miss_guard::http::{HttpLookup, UrlPath, by_url};
 
 use crate::site::{Site, reply};
 use crate::support::client::{Fields, request};
-use crate::support::time::timed;
+use crate::support::time::{ms, secs, timed};
 
 /// The name under which the report lists the request's caller.
 async fn caller_of(lookup: HttpLookup<UrlPath>, peer: &str, fields: Fields<'_>) -> String {
@@ -186,7 +186,7 @@ async fn wait_for_popular_page(platform: Fields<'_>) -> Duration {
         if request.uri() == "/popular" {
             return reply(200);
         }
-        sleep(Duration::from_secs(1)).await;
+        sleep(secs(1)).await;
         reply(404)
     });
     for client in 0..5 {
@@ -194,7 +194,7 @@ async fn wait_for_popular_page(platform: Fields<'_>) -> Duration {
     }
     for client in 100..400 {
         tokio::spawn(site.call(through(platform, &format!("/{client}"), client, client)));
-        sleep(Duration::from_millis(10)).await;
+        sleep(ms(10)).await;
     }
     timed(site.send(through(platform, "/popular", 999, 999))).await.1
 }

@@ -12,6 +12,7 @@ use tower_miss_guard::{Filter, Key, Keyspace, KeyspaceBuilder, NewKeys, Source};
 
 use crate::site::{Site, by_user_id, reply};
 use crate::support::client::{Answer, request};
+use crate::support::time::ms;
 
 const PUBLIC: u64 = 1;
 /// What the stranger asks for. The private record is either this or `OTHER`.
@@ -54,7 +55,7 @@ fn site<K: Key>(
         let (workers, finds) = (workers.clone(), finds.clone());
         async move {
             let _worker = workers.acquire().await.unwrap();
-            sleep(Duration::from_millis(40)).await;
+            sleep(ms(40)).await;
             let load = async || std::io::Result::Ok([PUBLIC, private].contains(&id).then_some(id));
             let row = match finds {
                 Some(records) => records.find(&id, load).await?,
@@ -84,7 +85,7 @@ async fn probe<K: Key>(site: Site<K>, private: u64, sign_in: SignIn) -> Vec<Seen
         let mut owners = get(private, "192.0.2.2");
         sign_in(&mut owners);
         assert_eq!(site.send(owners).await.status, 200);
-        sleep(Duration::from_millis(300)).await;
+        sleep(ms(300)).await;
     }
     seen
 }
@@ -135,7 +136,7 @@ async fn in_a_flood<K: Key>(site: Site<K>, private: u64, sign_in: SignIn, id: u6
     for missing in 1000..1400 {
         tokio::spawn(site.call(get(missing, "192.0.2.1")));
     }
-    sleep(Duration::from_millis(500)).await;
+    sleep(ms(500)).await;
     assert!(site.keyspace.report().limit.waiting > 0);
     see(&site, get(id, "192.0.2.1")).await
 }

@@ -3,7 +3,6 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
-use std::time::Duration;
 
 use futures::StreamExt;
 use futures::future::join_all;
@@ -17,6 +16,7 @@ use tokio::time::{sleep, timeout};
 use tower::{BoxError, service_fn};
 
 use crate::support::client::{Fields, PROTOCOLS, Protocol, request};
+use crate::support::time::{ms, secs};
 use crate::support::{Server, example, serve, until};
 
 /// Longer than any test, however busy the machine.
@@ -45,7 +45,7 @@ impl Upstream {
         }
         if request.uri().query() == Some("costly") {
             let _turn = self.worker.lock().await;
-            sleep(Duration::from_millis(50)).await;
+            sleep(ms(50)).await;
         }
         let (head, body) = request.into_parts();
         let body = body.collect().await?.to_bytes();
@@ -207,7 +207,7 @@ async fn with_no_flags_a_flood_that_keeps_the_upstream_busy_is_refused_and_with_
     let proxy = Proxy::start(&[]).await;
     let address: SocketAddr = proxy.server.address;
     let flood = (0..FLOOD as u64).map(async |page| {
-        sleep(Duration::from_millis(10 * page)).await;
+        sleep(ms(10 * page)).await;
         Protocol::Http1.ask(address, &format!("GET /{page}?costly")).await
     });
     let mut answers: FuturesUnordered<_> = flood.collect();
@@ -280,7 +280,7 @@ async fn stalled_uploads_block_no_read() {
         for protocol in PROTOCOLS {
             let line = format!("GET /{protocol:?}");
             // Less than the minute after which the proxy gives an upload up.
-            let answer = timeout(Duration::from_secs(30), protocol.ask(address, &line)).await;
+            let answer = timeout(secs(30), protocol.ask(address, &line)).await;
             assert_eq!(answer.expect("the read waits behind the uploads").status, 404);
         }
         assert_eq!(calls(), 80 + PROTOCOLS.len());
@@ -316,7 +316,7 @@ async fn options_ignore_headers_and_narrow_writes() {
 async fn an_entry_ends_with_the_given_lifetime() {
     let proxy = Proxy::start(&["--ttl", "1"]).await;
     proxy.reaches_upstream("GET /a", &[]).await;
-    tokio::time::sleep(Duration::from_secs(1)).await;
+    tokio::time::sleep(secs(1)).await;
     assert!(proxy.reaches_upstream("GET /a", &[]).await);
 }
 

@@ -4,7 +4,6 @@ use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
-use std::time::Duration;
 
 use bytes::Bytes;
 use futures::Stream;
@@ -20,6 +19,7 @@ use tower_miss_guard::{Key, Keyspace, NotStored};
 
 use crate::support::client::{Answer, Fields, header_map, request};
 use crate::support::serve;
+use crate::support::time::secs;
 
 /// Not `Sync`, as many applications' bodies are not.
 pub type OriginBody = UnsyncBoxBody<Bytes, io::Error>;
@@ -53,11 +53,7 @@ pub fn by_user_id() -> HttpLookup<u64> {
 
 /// Entries live for exactly 60 s.
 pub fn keyspace<K: Key>() -> Keyspace<K> {
-    Keyspace::builder("records").negative_ttl(Duration::from_secs(60)).jitter(0.0).start().unwrap()
-}
-
-pub async fn pass(seconds: u64) {
-    tokio::time::advance(Duration::from_secs(seconds)).await;
+    Keyspace::builder("records").negative_ttl(secs(60)).jitter(0.0).start().unwrap()
 }
 
 pub struct Site<K = UrlPath> {

@@ -1,7 +1,6 @@
 //! What a write makes the cache forget.
 
 use std::io;
-use std::time::Duration;
 
 use futures::FutureExt;
 use http::{Method, Request};
@@ -9,14 +8,15 @@ use tokio::time::sleep;
 use tower_miss_guard::NotStored;
 use tower_miss_guard::http::{HttpLookup, UrlPath, by_url};
 
-use crate::site::{Reply, Site, by_user_id, keyspace, pass, reply};
+use crate::site::{Reply, Site, by_user_id, keyspace, reply};
 use crate::support::client::{Fields, request};
+use crate::support::time::{pass, secs};
 
 /// Reads find nothing, after `x-delay` seconds. A write ends as `x-end` says, and echoes its fields.
 async fn origin(request: Request<String>) -> Reply {
     let field = |name| request.headers().get(name).map(|value| value.to_str().unwrap());
     if let Some(seconds) = field("x-delay") {
-        sleep(Duration::from_secs(seconds.parse().unwrap())).await;
+        sleep(secs(seconds.parse().unwrap())).await;
     }
     let mut response = match field("x-end").unwrap_or("200") {
         _ if request.method() == Method::GET => return reply(404),

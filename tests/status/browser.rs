@@ -17,6 +17,8 @@ use tempfile::TempDir;
 use tokio::runtime::Runtime;
 use tokio::task::spawn_blocking;
 
+use crate::support::time::{ms, secs};
+
 const FLAGS: [&str; 7] = [
     "--headless",
     "--disable-gpu",
@@ -27,8 +29,8 @@ const FLAGS: [&str; 7] = [
     "--disable-sync",
 ];
 /// Long enough for a machine that is busy with other tests.
-const DEADLINE: Duration = Duration::from_secs(60);
-const RETRY: Duration = Duration::from_millis(100);
+const DEADLINE: Duration = secs(60);
+const RETRY: Duration = ms(100);
 
 /// Its clock is never paused.
 static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());

@@ -20,7 +20,7 @@ pub mod traffic;
 mod wait;
 
 use futures::FutureExt;
-use tower_miss_guard::{Filter, Key, Keyspace, NewKeys, Source};
+use tower_miss_guard::{Key, Keyspace};
 
 pub use self::examples::{Server, example};
 pub use self::logs::Logs;
@@ -29,9 +29,7 @@ pub use self::wait::until;
 
 /// A keyspace whose filter holds `keys`. It samples no rejection, so each one is certain.
 pub fn filtered<K: Key + Clone>(keys: impl IntoIterator<Item = K>) -> Keyspace<K> {
-    let filter = Filter::bloom(Source::keys(keys), NewKeys::Announced);
-    let filter = filter.false_positive_rate(1e-6).check_one_in(0);
-    Keyspace::builder("records").filter(filter).start().unwrap()
+    Keyspace::builder("records").filter(app::filter_of(keys)).start().unwrap()
 }
 
 /// `may_exist` for a keyspace that has no confirm query or feed to wait for.

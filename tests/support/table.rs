@@ -211,10 +211,6 @@ impl<K: TableKey> Table<K> {
         self.state().lookups.len()
     }
 
-    pub fn lookups_of(&self, key: K) -> usize {
-        self.state().lookups.iter().filter(|&asked| *asked == key).count()
-    }
-
     pub fn queries(&self) -> usize {
         self.state().batches.len()
     }

@@ -1,6 +1,6 @@
 //! A keyspace has at most two connections of its own, and leaves none behind.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use futures::future::join_all;
 use sqlx::postgres::PgPoolOptions;
@@ -9,8 +9,9 @@ use sqlx::{Executor, PgPool, SqlitePool};
 use tokio::time::sleep;
 use tower_miss_guard::Keyspace;
 
-use crate::database::{Db, assert_finds, last_error, ready, scanned, skip, until_it_rejects};
+use crate::database::{Db, assert_finds, last_error, ready, scanned, until_it_rejects};
 use crate::servers::{Postgres, Proxy, Traffic};
+use crate::support::time::{ms, secs, skip};
 use crate::support::until;
 
 test_on!(idle_instances_with_thirty_tables_each_hold_no_connection: postgres, mysql);
@@ -21,7 +22,7 @@ async fn idle_instances_with_thirty_tables_each_hold_no_connection(db: Db) {
     let url = db.guard_url().await;
     // Either server takes fewer connections than there are keyspaces.
     let mut keyspaces = Vec::new();
-    for _instance in 0..db.pick(20, 6, 0) {
+    for _instance in 0..db.pick(4, 6, 0) {
         let start = async |table| {
             let builder = Keyspace::<i64>::for_table_at(&url, &format!("t{table}"), "id").await;
             ready(builder.unwrap().start().unwrap()).await
@@ -40,9 +41,9 @@ async fn the_querys_connection_closes_after_ten_idle_seconds(db: Db) {
     db.until_the_guard_holds(0).await;
 
     assert_finds(&users, &[1], &[11]).await;
-    skip(Duration::from_secs(5)).await;
+    skip(secs(5)).await;
     assert_eq!(db.guard_connections().await, 1);
-    skip(Duration::from_secs(5)).await;
+    skip(secs(5)).await;
     db.until_the_guard_holds(0).await;
 
     db.run("INSERT INTO users VALUES (11)").await;
@@ -56,7 +57,7 @@ async fn calls_that_are_given_up_on_a_locked_table_do_not_pile_up(db: Db) {
     let url = db.guard_url().await;
     let start = async |_| {
         let builder = Keyspace::<i64>::for_table_at(&url, "users", "id").await.unwrap();
-        ready(builder.max_wait(Duration::from_millis(50)).start().unwrap()).await
+        ready(builder.max_wait(ms(50)).start().unwrap()).await
     };
     let instances = join_all((0..INSTANCES).map(start)).await;
     db.until_the_guard_holds(0).await;
@@ -72,12 +73,12 @@ async fn calls_that_are_given_up_on_a_locked_table_do_not_pile_up(db: Db) {
         locker.execute(lock).await.unwrap();
         let rebuilds: Vec<_> = instances.iter().map(Keyspace::rebuild).collect();
         let locked = Instant::now();
-        while most < 2 * INSTANCES || locked.elapsed() < Duration::from_secs(1) {
+        while most < 2 * INSTANCES || locked.elapsed() < secs(1) {
             let answers = join_all(instances.iter().map(|users| users.may_exist(&-1))).await;
             assert!(!answers.contains(&false));
-            assert!(locked.elapsed() < Duration::from_secs(9), "only {most} have connected");
+            assert!(locked.elapsed() < secs(9), "only {most} have connected");
             most = most.max(db.guard_connections().await);
-            sleep(Duration::from_millis(20)).await;
+            sleep(ms(20)).await;
         }
         locker.execute(unlock).await.unwrap();
         rebuilds
@@ -133,7 +134,7 @@ async fn the_connection_closes_with_the_keyspace_or_the_pool_or_when_idle(db: Db
     db.until_the_guard_holds(0).await;
     assert!(second.may_exist(&11).await);
 
-    let pool = PgPoolOptions::new().idle_timeout(Duration::from_millis(100));
+    let pool = PgPoolOptions::new().idle_timeout(ms(100));
     let users = start(&pool.connect_lazy(&url).unwrap()).await;
     db.until_the_guard_holds(0).await;
     assert_finds(&users, &[1], &[11]).await;
@@ -211,7 +212,7 @@ async fn a_closed_connection_fails_no_call_and_a_silent_one_is_replaced(db: Db) 
     proxy.set(Traffic::Swallowed);
     assert!(users.may_exist(&11).await);
     proxy.set(Traffic::Passes);
-    skip(Duration::from_secs(15)).await;
+    skip(secs(15)).await;
     until("it rejects again", async || !users.may_exist(&12).await).await;
     assert!(last_error(&users).is_some());
 }

@@ -3,7 +3,6 @@
 use std::fmt::Debug;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU16, Ordering::SeqCst};
-use std::time::Duration;
 
 use sqlx::{AssertSqlSafe, MySqlPool, PgPool, Row, SqlitePool, raw_sql};
 use tempfile::TempDir;
@@ -12,6 +11,7 @@ use tower_miss_guard::table::{TableError, TableKey};
 use tower_miss_guard::{Key, Keyspace, KeyspaceBuilder};
 
 use crate::servers;
+use crate::support::time::secs;
 use crate::support::until;
 
 /// Makes a test of an `async fn(Db)` for each database that is named.
@@ -185,14 +185,14 @@ impl Db {
 /// Starts a keyspace and waits for its scan. Its filter has next to no false positives, and a busy
 /// machine does not make its query time out, so its answers are exact.
 pub async fn scanned<K: Key>(builder: KeyspaceBuilder<K>) -> Keyspace<K> {
-    let builder = builder.max_wait(Duration::from_secs(30));
+    let builder = builder.max_wait(secs(30));
     ready(builder.adjust_filter(|filter| filter.false_positive_rate(1e-9)).start().unwrap()).await
 }
 
 pub async fn ready<K: Key>(keyspace: Keyspace<K>) -> Keyspace<K> {
     // A report takes too long to poll one for each of hundreds of keyspaces.
     until("the scan has ended", async || {
-        let is_ready = timeout(Duration::from_secs(5), keyspace.ready()).await.is_ok();
+        let is_ready = timeout(secs(5), keyspace.ready()).await.is_ok();
         assert_eq!(keyspace.report().filter.unwrap().rebuild_error, None);
         is_ready
     })
@@ -225,13 +225,6 @@ pub async fn assert_unsure(users: &Keyspace<i64>, id: i64, because: &str) {
 
 pub async fn until_it_rejects(users: &Keyspace<i64>) {
     until("it rejects", async || !users.may_exist(&-1).await).await;
-}
-
-/// Lets time pass for the crate's timers, while no statement is on its way.
-pub async fn skip(time: Duration) {
-    tokio::time::pause();
-    tokio::time::advance(time).await;
-    tokio::time::resume();
 }
 
 pub fn strings<const N: usize>(texts: [&str; N]) -> [String; N] {

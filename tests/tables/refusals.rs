@@ -1,7 +1,5 @@
 //! What is wrong at the start is said at the start, with its remedy.
 
-use std::time::Duration;
-
 use sqlx::SqlitePool;
 use sqlx::postgres::PgPoolOptions;
 use tower_miss_guard::Keyspace;
@@ -9,6 +7,7 @@ use tower_miss_guard::table::TableError;
 use uuid::Uuid;
 
 use crate::database::{Db, assert_finds, scanned, strings};
+use crate::support::time::ms;
 
 macro_rules! assert_refused {
     ($builder:expr, $variant:ident, $remedy:expr) => {
@@ -126,7 +125,7 @@ async fn a_server_that_is_down_is_named_once_the_pool_would_give_up() {
     socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
     let url = crate::servers::Postgres::url_at(socket.local_addr().unwrap().port());
     for millis in [200, 1500] {
-        let options = PgPoolOptions::new().acquire_timeout(Duration::from_millis(millis));
+        let options = PgPoolOptions::new().acquire_timeout(ms(millis));
         let pool = options.connect_lazy(&url).unwrap();
         assert_refused!(Keyspace::<i64>::for_table(&pool, "users", "id"), Connect, "refused");
     }

@@ -1,10 +1,9 @@
 //! The scan holds no long lock, and runs no long statement.
 
-use std::time::Duration;
-
 use tower_miss_guard::Keyspace;
 
 use crate::database::{Db, assert_finds, ready, scanned_keys, strings};
+use crate::support::time::ms;
 use crate::support::until;
 
 const ROWS: u64 = 400_000;
@@ -23,7 +22,7 @@ async fn a_migration_or_a_write_need_not_wait_for_the_scan(db: Db) {
     db.run("INSERT INTO users VALUES (0); ALTER TABLE users ADD COLUMN age int").await;
     assert!(progress(&users).is_some_and(|keys| keys < ROWS / 2), "{:?}", progress(&users));
     // The scan shares this thread, so it now takes longer than one statement may.
-    std::thread::sleep(Duration::from_millis(1100));
+    std::thread::sleep(ms(1100));
 
     let users = ready(users).await;
     assert_eq!(scanned_keys(&users), ROWS);

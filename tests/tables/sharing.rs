@@ -1,6 +1,6 @@
 //! Many tables on two shared connections. None gets another's answer, and none starves another.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use futures::future::join_all;
 use sqlx::Executor;
@@ -8,8 +8,9 @@ use tower_miss_guard::Keyspace;
 use tower_miss_guard::table::Connections;
 
 use crate::database::{
-    Db, assert_finds, assert_unsure, last_error, ready, scanned, skip, until_it_rejects,
+    Db, assert_finds, assert_unsure, last_error, ready, scanned, until_it_rejects,
 };
+use crate::support::time::{ms, secs, skip};
 use crate::support::until;
 
 /// Creates tables `t0`, `t1` and so on, each with its own number as its only id.
@@ -102,7 +103,7 @@ async fn a_locked_table_hides_no_row_and_holds_up_no_other(db: Db) {
         let mut locker = pool.acquire().await.unwrap();
         locker.execute(lock).await.unwrap();
         let rebuilt = locked.rebuild();
-        let end = Instant::now() + Duration::from_secs(3);
+        let end = Instant::now() + secs(3);
         let flood_locked = async {
             loop {
                 assert_eq!(locked.existing([100, 101]).await, [100, 101]);
@@ -150,7 +151,7 @@ async fn the_answer_to_a_call_that_was_given_up_reaches_no_other_table(db: Db) {
     create_slow_view(&db, 0.2).await;
     let shared = with_pool!(db, pool => Connections::new(pool));
     let slow = Keyspace::<i64>::for_table(&shared, "slow", "id").await.unwrap();
-    let slow = ready(slow.max_wait(Duration::from_millis(50)).start().unwrap()).await;
+    let slow = ready(slow.max_wait(ms(50)).start().unwrap()).await;
     let other = start(&shared, "t1").await;
     db.run("INSERT INTO t0 VALUES (100); UPDATE pace SET is_slow = true").await;
 
@@ -170,7 +171,7 @@ async fn a_table_whose_call_runs_out_of_time_sits_out_some_turns(db: Db) {
     let shared = with_pool!(db, pool => Connections::new(pool));
     let slow = Keyspace::<i64>::for_table(&shared, "slow", "id").await.unwrap();
     // Its call is given up before the server ends it.
-    let slow = ready(slow.max_wait(Duration::from_secs(1)).start().unwrap()).await;
+    let slow = ready(slow.max_wait(secs(1)).start().unwrap()).await;
     let other = start(&shared, "t1").await;
     db.run("INSERT INTO t0 VALUES (100); UPDATE pace SET is_slow = true").await;
 
@@ -179,7 +180,7 @@ async fn a_table_whose_call_runs_out_of_time_sits_out_some_turns(db: Db) {
     // A statement would have answered this at once.
     assert_unsure(&slow, 101, "took too long").await;
 
-    skip(Duration::from_secs(5)).await;
+    skip(secs(5)).await;
     until_it_rejects(&slow).await;
 }
 
@@ -194,7 +195,7 @@ async fn a_table_that_is_dropped_does_not_cost_the_others_their_connection(db: D
     let before = db.number(process).await;
 
     db.run("DROP TABLE t0").await;
-    skip(Duration::from_secs(2)).await;
+    skip(secs(2)).await;
     assert_unsure(&dropped, 1, "no table").await;
     assert_finds(&other, &[1], &[2]).await;
     assert_eq!(db.number(process).await, before);

@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU16, Ordering::SeqCst};
-use std::time::Duration;
 
 use tower_miss_guard::Keyspace;
 use tower_miss_guard::table::Connections;
 
-use crate::database::{Db, assert_finds, assert_unsure, scanned, skip, until_it_rejects};
+use crate::database::{Db, assert_finds, assert_unsure, scanned, until_it_rejects};
 use crate::servers::Proxy;
+use crate::support::time::{secs, skip};
 use crate::support::until;
 
 /// Two servers with the same rows, behind one address. Moving it closes no connection.
@@ -34,7 +34,7 @@ impl Pair {
         let url = self.old.through(&self.proxy, &self.old.guard_url().await);
         let users = scanned(Keyspace::for_table_at(&url, "users", "id").await.unwrap()).await;
         assert_finds(&users, &[1], &[11]).await;
-        skip(Duration::from_secs(1)).await;
+        skip(secs(1)).await;
         users
     }
 
@@ -71,7 +71,7 @@ async fn no_new_row_is_hidden_while_the_address_still_leads_to_the_old_primary(d
     pair.new.run("INSERT INTO users VALUES (11)").await;
     assert_unsure(&users, 11, "read-only").await;
     // Nor does a new connection to it count as one that was always read-only.
-    skip(Duration::from_secs(11)).await;
+    skip(secs(11)).await;
     assert_unsure(&users, 11, "read-only").await;
 
     pair.move_the_address();
@@ -94,7 +94,7 @@ async fn a_disagreement_makes_the_guard_leave_a_server_that_looks_well(db: Db) {
         pair.new.guard_connections().await == 1
     })
     .await;
-    assert!(began.elapsed() < Duration::from_secs(8), "it moved only because it was idle");
+    assert!(began.elapsed() < secs(8), "it moved only because it was idle");
 }
 
 test_on!(a_role_that_was_always_read_only_is_believed: postgres);

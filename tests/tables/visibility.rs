@@ -1,7 +1,6 @@
 //! Where the guard might see fewer rows than a handler, it fails and does not lie.
 
 use std::sync::atomic::Ordering::SeqCst;
-use std::time::Duration;
 
 use sqlx::mysql::MySqlPoolOptions;
 use sqlx::postgres::PgPoolOptions;
@@ -10,9 +9,10 @@ use tower_miss_guard::Keyspace;
 use tower_miss_guard::table::{Connections, TableError};
 
 use crate::database::{
-    Db, assert_finds, assert_unsure, scanned, scanned_keys, skip, strings, until_it_rejects,
+    Db, assert_finds, assert_unsure, scanned, scanned_keys, strings, until_it_rejects,
 };
 use crate::servers::{MySql, PgBouncer, Proxy};
+use crate::support::time::{secs, skip};
 
 test_on!(row_level_security_hides_no_row: postgres);
 async fn row_level_security_hides_no_row(db: Db) {
@@ -94,7 +94,7 @@ async fn a_read_only_or_replicating_server_is_never_believed(db: Db) {
     db.run("SET GLOBAL read_only = 1").await;
     assert_unsure(&users, 12, "connect to the primary").await;
     db.run("SET GLOBAL read_only = 0").await;
-    skip(Duration::from_secs(1)).await;
+    skip(secs(1)).await;
     assert_unsure(&users, 13, "connect to the primary").await;
     db.run("STOP REPLICA").await;
     until_it_rejects(&users).await;
