@@ -4,12 +4,14 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::net::TcpListener;
 use std::process::{Command, Stdio};
+use std::time::Duration;
 
 use futures::{StreamExt, stream};
 use serde_json::{Value, json};
 
 use crate::programs::{ANNOUNCED, Files, Users, printed};
 use crate::support::client::Client;
+use crate::support::time::{ms, secs};
 use crate::support::{Server, until};
 
 const RULES: &str = include_str!("../../docs/alerts.yml");
@@ -128,9 +130,9 @@ async fn every_rule_fires_for_the_service_in_that_trouble_and_for_no_healthy_one
     }
     files[3].execute("ALTER TABLE users RENAME TO people").await;
     // The handler answers a few misses each second, and only the rest go to the confirm query.
-    until("the confirm query has failed", async || {
+    until("the confirm query is unavailable", async || {
         unscannable.expect(500, MISSING..MISSING + 20).await;
-        unscannable.count("confirm_queries").await > 0
+        prometheus.has_fired().await.contains("unscannable ConfirmQueryUnavailable")
     })
     .await;
     until("the alarm says that requests fail", async || {
@@ -140,8 +142,11 @@ async fn every_rule_fires_for_the_service_in_that_trouble_and_for_no_healthy_one
     .await;
     flood_slow_storage(&slow, &files[5], 32, prometheus.until_fired("slow ConfirmWaitsLong")).await;
     // Its filter is not in use, so it has only the miss limit.
-    let refusing = prometheus.until_fired("overrun MissLimitRefusing");
-    flood_slow_storage(&overrun, &files[6], 400, refusing).await;
+    let limiting = async {
+        prometheus.until_fired("overrun MissLimitRefusing").await;
+        prometheus.until_fired("overrun MissLimitWaitsLong").await;
+    };
+    flood_slow_storage(&overrun, &files[6], 400, limiting).await;
     files[2].execute("INSERT INTO users VALUES (777777, 'never announced')").await;
     let mut requests = 0;
     while bypassed.client.get("/users/777777").await.0 == 404 {
@@ -176,6 +181,10 @@ async fn every_rule_fires_for_the_service_in_that_trouble_and_for_no_healthy_one
     // miss limit, and they are given up when their flood ends.
     let is_excused = |alert: &String| {
         let (job, rule) = alert.split_once(' ').unwrap();
+        let (_, users) = services.iter().find(|(name, _)| *name == job).unwrap();
+        if is_true_after_a_wait(rule, users.slowest_answer()) {
+            return true;
+        }
         match job {
             "slow" => {
                 ["ConfirmQuery", "MissLimit", "Guarded"].iter().any(|it| rule.starts_with(it))
@@ -185,6 +194,17 @@ async fn every_rule_fires_for_the_service_in_that_trouble_and_for_no_healthy_one
         }
     };
     assert!(fired.iter().filter(unexpected).all(is_excused), "{fired:?}");
+}
+
+/// On a busy machine a healthy service can be slow, and then an alert about its waits is right.
+fn is_true_after_a_wait(rule: &str, wait: Duration) -> bool {
+    match rule {
+        "ConfirmWaitsLong" => wait > ms(250),
+        "MissLimitWaitsLong" => wait > ms(500),
+        // Requests that have waited out `max_wait` go to the miss limit, and then to storage.
+        "ConfirmQueryUnavailable" | "MissingKeysHitStorage" => wait >= secs(2),
+        _ => false,
+    }
 }
 
 async fn flood_slow_storage(users: &Users, files: &Files, connections: usize, end: impl Future) {

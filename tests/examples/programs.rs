@@ -1,6 +1,8 @@
 //! The example programs' files and output, and a running `axum_users`.
 
 use std::process::Output;
+use std::sync::Mutex;
+use std::time::Duration;
 
 use futures::{StreamExt, stream};
 use http::Method;
@@ -9,6 +11,7 @@ use sqlx::{Connection, SqliteConnection};
 use tempfile::TempDir;
 
 use crate::support::client::Client;
+use crate::support::time::timed;
 use crate::support::{Server, until};
 
 /// What a program that must have succeeded wrote to stdout and stderr.
@@ -53,13 +56,14 @@ impl Files {
 pub struct Users {
     pub server: Server,
     pub client: Client,
+    slowest_answer: Mutex<Duration>,
 }
 
 impl Users {
     pub fn start(files: &Files, args: &[&str]) -> Self {
         let server =
             Server::start("axum_users", &[&["--db", &files.path("users.db")], args].concat());
-        Self { client: Client::new(server.address), server }
+        Self { client: Client::new(server.address), server, slowest_answer: Mutex::default() }
     }
 
     pub async fn ready(self) -> Self {
@@ -89,8 +93,16 @@ impl Users {
 
     pub async fn expect(&self, status: u16, ids: impl IntoIterator<Item = u64>) {
         let check = async |id| {
-            assert_eq!(self.client.get(&format!("/users/{id}")).await.0, status, "user {id}");
+            let (answer, took) = timed(self.client.get(&format!("/users/{id}"))).await;
+            assert_eq!(answer.0, status, "user {id}");
+            let mut slowest = self.slowest_answer.lock().unwrap();
+            *slowest = slowest.max(took);
         };
         stream::iter(ids).for_each_concurrent(64, check).await;
+    }
+
+    /// The longest that any request of [`expect`](Self::expect) has taken.
+    pub fn slowest_answer(&self) -> Duration {
+        *self.slowest_answer.lock().unwrap()
     }
 }

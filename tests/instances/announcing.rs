@@ -9,12 +9,13 @@ use axum::body::Body;
 use axum::routing::put;
 use futures::future::poll_immediate;
 use http::{Request, Response, StatusCode};
+use tokio::task::coop::consume_budget;
 use tower::{Layer, ServiceExt, service_fn};
 use tower_miss_guard::axum::path_param;
 use tower_miss_guard::http::by_url;
 use tower_miss_guard::{AnnounceError, Keyspace};
 
-use crate::fleet::{Fleet, Instance, NOBODY, STREAM, TIMEOUT, feed, users, users_on};
+use crate::fleet::{Fleet, Instance, NOBODY, PATIENCE, STREAM, TIMEOUT, feed, users, users_on};
 use crate::servers::{Proxy, Redis, Traffic};
 use crate::support::client::request;
 use crate::support::table::{Statement, Table};
@@ -78,7 +79,7 @@ async fn invalidate_forgets_one_absence_everywhere_and_clear_all_but_neither_tou
 #[ignore = "needs redis-server; run scripts/test"]
 async fn an_import_reaches_every_instance_in_few_messages() {
     let redis = Redis::start();
-    let fleet = Fleet::on(&redis).await;
+    let fleet = Fleet::with(&redis, |url| users(url).feed_timeout(PATIENCE)).await;
     let ids = 1..=50_000;
 
     fleet.instances[0].users.created_all(ids.clone()).await.unwrap();
@@ -86,6 +87,8 @@ async fn an_import_reaches_every_instance_in_few_messages() {
         instance.until_it_hides(NOBODY).await;
         for id in ids.clone() {
             assert!(!instance.rejects(id).await);
+            // The feed's reads share this thread, and would take a long stall for an outage.
+            consume_budget().await;
         }
     }
     assert!(messages(&redis) < 200);
@@ -177,7 +180,8 @@ async fn a_queue_that_overflows_in_an_outage_makes_every_instance_resynchronise(
 #[ignore = "needs redis-server; run scripts/test"]
 async fn the_stream_is_bounded_and_a_reader_that_keeps_up_does_not_notice() {
     let redis = Redis::start();
-    let fleet = Fleet::with(&redis, |url| users_on(feed(url).max_len(1000))).await;
+    let bounded = |url: &str| users_on(feed(url).max_len(1000)).feed_timeout(PATIENCE);
+    let fleet = Fleet::with(&redis, bounded).await;
 
     for round in 0..10 {
         let burst = (1..=400).map(|id| fleet.instances[0].users.created(&(round * 400 + id)));

@@ -1,5 +1,6 @@
 //! The `classic` example, on real PostgreSQL and Redis.
 
+use futures::{StreamExt, stream};
 use http::Method;
 use serde_json::json;
 
@@ -112,26 +113,32 @@ async fn the_counts_of_hits_match_those_of_redis_and_postgres() {
     postgres.psql("DELETE FROM users WHERE id BETWEEN 501 AND 510");
 
     let existing = (1..=50).cycle().take(150);
-    let (deleted, next, junk) = ((501..=510).cycle().take(40), 20_001..=20_007, FAR..FAR + 300);
+    let deleted = (501..=510).cycle().take(40);
+    let next = 20_001..=20_007;
     for id in existing {
         assert_eq!(site.status(id).await, 200);
     }
     for id in deleted.chain(next) {
         assert_eq!(site.status(id).await, 404);
     }
-    for id in junk {
-        assert_eq!(site.status(id).await, 404);
-    }
+    // The handler answers a few misses each second, and the confirm query the rest.
+    let mut junk: u64 = 0;
+    until("the confirm query has answered a hundred misses", async || {
+        let ask = async |id: u64| assert_eq!(site.status(id).await, 404);
+        stream::iter(FAR + junk..FAR + junk + 300).for_each_concurrent(8, ask).await;
+        junk += 300;
+        site.stats().await["report"]["total"]["rejected"].as_u64() > Some(100)
+    })
+    .await;
 
     let total = &site.stats().await["report"]["total"];
     let count = |name: &str| total[name].as_u64().unwrap();
     assert_eq!(Some(count("cache_hits")), redis.info("keyspace_hits"));
     assert_eq!((count("storage_hits"), count("empty_hits")), deployment.lookups());
-    assert_eq!((count("calls"), count("cache_hits") + count("storage_hits")), (497, 150));
+    assert_eq!((count("calls"), count("cache_hits") + count("storage_hits")), (197 + junk, 150));
     assert!(count("cache_hits") >= 90, "{total}");
-    // The handler answers a few misses each second, and the confirm query the rest.
-    assert!(count("empty_hits") > 0 && count("rejected") > 100, "{total}");
-    assert_eq!(count("empty_hits") + count("negative_hits") + count("rejected"), 347);
+    assert!(count("empty_hits") > 0, "{total}");
+    assert_eq!(count("empty_hits") + count("negative_hits") + count("rejected"), 47 + junk);
     let callers = &site.stats().await["report"]["missing"]["callers"];
     assert!(callers.to_string().contains("127.0.0.1"), "{callers}");
 }

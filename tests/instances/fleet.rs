@@ -18,6 +18,8 @@ use crate::support::until;
 
 /// Longer than the default, so that a busy machine does not look like an outage.
 pub const TIMEOUT: Duration = Duration::from_secs(2);
+/// The longest timeout that is allowed, for a test that counts gaps and has no outage.
+pub const PATIENCE: Duration = Duration::from_secs(10);
 pub const STREAM: &str = "miss-guard:{users}:stream";
 /// No test creates this id.
 pub const NOBODY: u64 = 0;

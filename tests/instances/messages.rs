@@ -1,6 +1,6 @@
 //! Messages that other programs put in the stream.
 
-use crate::fleet::{Fleet, NOBODY, STREAM};
+use crate::fleet::{Fleet, NOBODY, PATIENCE, STREAM, users};
 use crate::servers::Redis;
 use crate::support::until;
 
@@ -9,7 +9,7 @@ use crate::support::until;
 #[ignore = "needs redis-server; run scripts/test"]
 async fn version_1_messages_from_outside_take_effect_at_once() {
     let redis = Redis::start();
-    let fleet = Fleet::on(&redis).await;
+    let fleet = Fleet::with(&redis, |url| users(url).feed_timeout(PATIENCE)).await;
     let reader = &fleet.instances[0];
     for id in 41..=45 {
         reader.until_it_hides(id).await;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tower_miss_guard::AnnounceError;
 
-use crate::fleet::{Fleet, Instance, NOBODY, TIMEOUT, filter, users};
+use crate::fleet::{Fleet, Instance, NOBODY, PATIENCE, TIMEOUT, filter, users};
 use crate::servers::{Proxy, Redis, Traffic, signal};
 use crate::support::table::Table;
 use crate::support::until;
@@ -124,7 +124,7 @@ async fn a_lone_instance_takes_the_loss_of_its_link_for_an_outage_but_not_a_paus
 #[ignore = "needs redis-server; run scripts/test"]
 async fn a_freeze_shorter_than_the_timeout_fails_no_write_and_causes_no_scan() {
     let redis = Redis::start();
-    let fleet = Fleet::with(&redis, |url| users(url).feed_timeout(Duration::from_secs(10))).await;
+    let fleet = Fleet::with(&redis, |url| users(url).feed_timeout(PATIENCE)).await;
     fleet.until_all_hide(7).await;
 
     signal(&redis.process, "STOP");
