@@ -210,7 +210,7 @@ fn untidy_lines_are_read() {
 #[ignore = "needs cargo to build the example; run scripts/test"]
 fn every_kind_of_line_end_reads_the_same() {
     // Longer in all than one line may be.
-    let lines = log((0..3000).map(|second| (second, "GET /gone", 404))) + "\nrotated\n";
+    let lines = log((0..3000).map(|nth| (nth / 300, "GET /gone", 404))) + "\nrotated\n";
     for line_end in ["\n", "\r\n", "\r"] {
         let (figures, notes) = figures(lines.replace('\n', line_end));
         assert_eq!((&figures["requests"], &figures["skipped_lines"]), (&json!(3000), &json!(1)));
