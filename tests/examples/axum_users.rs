@@ -33,7 +33,7 @@ fn start_with_status(files: &Files, args: &[&str]) -> (Users, Client) {
             line.strip_prefix(start).unwrap().trim_end_matches('/').parse().unwrap()
         });
     server.address = site;
-    (Users { server, client: Client::new(site) }, Client::new(status))
+    (Users::served_by(server), Client::new(status))
 }
 
 async fn ask_me(users: &Users, method: &str, token: &str) -> Answer {

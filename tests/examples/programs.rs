@@ -63,6 +63,10 @@ impl Users {
     pub fn start(files: &Files, args: &[&str]) -> Self {
         let server =
             Server::start("axum_users", &[&["--db", &files.path("users.db")], args].concat());
+        Self::served_by(server)
+    }
+
+    pub fn served_by(server: Server) -> Self {
         Self { client: Client::new(server.address), server, slowest_answer: Mutex::default() }
     }
 
