@@ -57,9 +57,10 @@ impl Bursts {
         if burst.tag != tag || burst.unanswered < MAX_UNANSWERED {
             return None;
         }
-        // Another thread may have read the clock later than this one.
-        let millis: i32 = millisecond_of(now).wrapping_sub(burst.filled_at).cast_signed().max(0);
-        let left: Duration = LONGEST_HOLD.saturating_sub(Duration::from_millis(millis as u64));
+        // Another thread may have read the clock a little later than this one.
+        let millis: u32 =
+            millisecond_of(now).wrapping_sub(burst.filled_at).cast_signed().unsigned_abs();
+        let left: Duration = LONGEST_HOLD.saturating_sub(Duration::from_millis(millis.into()));
         (!left.is_zero()).then(|| now.plus(left))
     }
 

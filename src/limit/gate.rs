@@ -9,9 +9,10 @@ use futures::channel::oneshot;
 
 use super::allowance::Allowance;
 use super::arming::Arming;
-use super::backlog::Backlog;
+use super::backlog::{Backlog, Load};
 use super::bursts::LONGEST_HOLD;
 use super::callers::Callers;
+use super::fading::FadingSum;
 use super::places::{Lease, Places, Timing};
 use super::queue::{MAX_WAITERS, Queue, Review};
 use super::record::{Rank, Record};
@@ -21,6 +22,8 @@ use crate::clock::Moment;
 const LONGEST_WAIT: Duration = Duration::from_secs(5);
 /// The limit is idle once nobody has waited for this long.
 const IDLE_AFTER: Duration = Duration::from_secs(1);
+
+const DEMAND_MEMORY: Duration = Duration::from_secs(2);
 
 /// Dropping it refuses the request.
 struct Waiter {
@@ -51,6 +54,8 @@ pub(super) struct Gate {
     queue: Queue<Waiter>,
     /// Requests that wait for the first answers to their burst or crowd, by their number.
     held: BTreeMap<u64, Waiter>,
+    /// The requests that need a place.
+    demand: FadingSum,
     last_queued: Moment,
     last_slow_miss: Moment,
     next_number: u64,
@@ -65,6 +70,7 @@ impl Gate {
             allowance: misses_per_second.map(Allowance::new),
             queue: Queue::new(),
             held: BTreeMap::new(),
+            demand: FadingSum::new(DEMAND_MEMORY),
             last_queued: Moment(0),
             last_slow_miss: Moment(0),
             next_number: 0,
@@ -87,6 +93,10 @@ impl Gate {
         !is_queuing && self.is_allowed(now)
     }
 
+    fn is_idle(&self, now: Moment) -> bool {
+        self.queue.is_empty() && now.since(self.last_queued) > IDLE_AFTER
+    }
+
     fn is_allowed(&self, now: Moment) -> bool {
         self.allowance.as_ref().is_none_or(|allowance| allowance.has_one(now))
     }
@@ -105,6 +115,10 @@ impl Gate {
 
     /// A place, if one is free and nobody waits for it.
     pub(super) fn try_take_place(&mut self, now: Moment) -> Option<Lease> {
+        self.demand.add(1.0, now);
+        if self.is_idle(now) {
+            self.places.note_lull(now);
+        }
         self.serve(now);
         self.has_room(now).then(|| self.take_place(now))
     }
@@ -125,6 +139,9 @@ impl Gate {
 
     pub(super) fn join_queue(&mut self, arrival: Arrival, rank: Rank, now: Moment) -> Waiting {
         let (waiter, waiting) = self.new_waiter(arrival, now.plus(LONGEST_WAIT));
+        if self.queue.len() == MAX_WAITERS {
+            self.queue.note_overload(now);
+        }
         self.queue.push(rank, waiting.number, waiter);
         waiting
     }
@@ -215,6 +232,10 @@ impl Gate {
         }
     }
 
+    fn load(&self, now: Moment) -> Load {
+        Load { places: self.places.rate(now), demand: self.demand.rate(now) }
+    }
+
     /// The handler missed, with or without a place.
     pub(super) fn end_miss(&mut self, lease: Option<Lease>, took: Duration, now: Moment) {
         let timing: Timing = Timing { took, backlog: self.backlog.get(), now };
@@ -226,12 +247,10 @@ impl Gate {
         }
         if self.queue.is_empty() {
             self.backlog.note_empty_queue(now);
-            if now.since(self.last_queued) > IDLE_AFTER && took < timing.backlog {
+            if self.is_idle(now) && took < timing.backlog {
                 self.places.note_idle(now);
             }
-        } else if lease.is_some()
-            && self.backlog.note_miss(took, self.places.is_at_fewest(now), now)
-        {
+        } else if lease.is_some() && self.backlog.note_miss(took, self.load(now), now) {
             self.places.add_for_trial(now);
         }
         if lease.is_none()

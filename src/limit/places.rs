@@ -10,7 +10,7 @@ use std::time::Duration;
 use super::fading::FadingSum;
 use crate::clock::Moment;
 
-const FEWEST: f64 = 2.0;
+pub(super) const FEWEST: f64 = 2.0;
 const AT_FIRST: f64 = 16.0;
 /// The fewest while nobody waits and misses are quick, so that an honest job can speed up.
 const WHILE_IDLE: f64 = 32.0;
@@ -20,9 +20,10 @@ const GROWTH_MEMORY: Duration = Duration::from_millis(500);
 const FALL_MEMORY: Duration = Duration::from_secs(3);
 /// A request gives its place back after this many backlogs, so that long polls block nothing.
 const LEASE_BACKLOGS: u32 = 4;
-/// A quick answer earns at most this many times what it took. One that needed no storage says little
-/// of what storage can take.
-const MAX_GAIN: u32 = 16;
+/// A quicker miss probably needed no storage, and says little of what storage can take.
+const FREE_MISS: Duration = Duration::from_millis(2);
+/// Such a miss earns only this many times what it took.
+const FREE_MISS_GAIN: u32 = 16;
 const EXCUSES_PER_ANSWER: u32 = 2;
 const MAX_EXCUSES: u32 = 16;
 
@@ -39,6 +40,12 @@ pub(super) struct Timing {
     pub(super) took: Duration,
     pub(super) backlog: Duration,
     pub(super) now: Moment,
+}
+
+impl Timing {
+    fn earned_by_miss(self) -> Duration {
+        if self.took < FREE_MISS { self.took * FREE_MISS_GAIN } else { self.backlog }
+    }
 }
 
 pub(super) struct Places {
@@ -61,16 +68,13 @@ impl Places {
         }
     }
 
-    fn rate(&self, now: Moment) -> f64 {
+    /// The places that have been earned, which may be under the fewest that there are.
+    pub(super) fn rate(&self, now: Moment) -> f64 {
         self.earned.rate(now).max(self.earned_before.rate(now))
     }
 
     pub(super) fn total(&self, now: Moment) -> usize {
         self.rate(now).max(FEWEST) as usize
-    }
-
-    pub(super) fn is_at_fewest(&self, now: Moment) -> bool {
-        self.rate(now) <= FEWEST
     }
 
     pub(super) fn taken(&mut self, now: Moment) -> usize {
@@ -82,6 +86,13 @@ impl Places {
 
     pub(super) fn start_afresh(&mut self, now: Moment) {
         self.earned.set_rate(AT_FIRST, now);
+    }
+
+    /// Or a job that comes in batches would begin each with the fewest places.
+    pub(super) fn note_lull(&mut self, now: Moment) {
+        if self.taken(now) == 0 && self.rate(now) < AT_FIRST {
+            self.start_afresh(now);
+        }
     }
 
     pub(super) fn add_for_trial(&mut self, now: Moment) {
@@ -109,7 +120,7 @@ impl Places {
         if let Some(lease) = lease {
             self.give_back_answered(lease);
         }
-        self.earn_as_miss(timing);
+        self.earn(timing.earned_by_miss(), timing.now);
     }
 
     /// A slow find, such as an upload, pays for the time that it held its place.
@@ -125,7 +136,9 @@ impl Places {
         let was_held: bool = self.leases.remove(&lease);
         if self.excuses > 0 {
             self.excuses -= 1;
-            self.earn_as_miss(timing);
+            // It pays for the time that it held its place, or slow failures would starve other keys.
+            let held: Duration = timing.took.min(timing.backlog * LEASE_BACKLOGS);
+            self.earn(held.max(timing.earned_by_miss()), timing.now);
         } else if was_held {
             let ends: Moment = timing.now.plus(timing.backlog.saturating_sub(timing.took));
             self.leases.insert(Lease { ends, ..lease });
@@ -135,10 +148,6 @@ impl Places {
     fn give_back_answered(&mut self, lease: Lease) {
         self.give_back(lease);
         self.excuses = (self.excuses + EXCUSES_PER_ANSWER).min(MAX_EXCUSES);
-    }
-
-    fn earn_as_miss(&mut self, Timing { took, backlog, now }: Timing) {
-        self.earn(backlog.min(took * MAX_GAIN), now);
     }
 
     fn earn(&mut self, time: Duration, now: Moment) {
