@@ -40,6 +40,7 @@ pub(super) struct Load {
 struct Window {
     began: Moment,
     took: Duration,
+    quickest: Duration,
     misses: u32,
 }
 
@@ -47,6 +48,8 @@ struct Window {
 #[derive(Clone, Copy, Default)]
 struct Sample {
     mean: Duration,
+    /// A queue in storage delays every miss, so one that is far quicker than the mean rules it out.
+    rules_out_queue: bool,
     misses_per_second: f64,
     places: f64,
 }
@@ -80,19 +83,22 @@ pub(super) struct Backlog {
 
 impl Window {
     fn new(began: Moment) -> Self {
-        Self { began, took: Duration::ZERO, misses: 0 }
+        Self { began, took: Duration::ZERO, quickest: Duration::MAX, misses: 0 }
     }
 
     /// Returns the sample if this miss ends the window.
     fn add(&mut self, took: Duration, places: f64, now: Moment) -> Option<Sample> {
         self.took += took;
+        self.quickest = self.quickest.min(took);
         self.misses += 1;
         let length: Duration = now.since(self.began);
         if self.misses < WINDOW_MISSES || length < WINDOW {
             return None;
         }
         let misses_per_second: f64 = f64::from(self.misses) / length.as_secs_f64();
-        let sample: Sample = Sample { mean: self.took / self.misses, misses_per_second, places };
+        let mean: Duration = self.took / self.misses;
+        let sample: Sample =
+            Sample { mean, rules_out_queue: self.quickest < mean / 4, misses_per_second, places };
         *self = Self::new(now);
         Some(sample)
     }
@@ -162,14 +168,19 @@ impl Backlog {
 
     fn has_failed(&self, sample: Sample, now: Moment) -> bool {
         let is_on_trial: bool = matches!(self.phase, Phase::FirstTrial | Phase::Trial);
-        let has_slowed: bool = is_on_trial && sample.mean > self.own_time.mul_f64(1.5);
+        let has_slowed: bool =
+            is_on_trial && !sample.rules_out_queue && sample.mean > self.own_time.mul_f64(1.5);
         let is_overdue: bool =
             now.since(self.queued_since) > TIME_TO_EMPTY_QUEUE + self.own_time * 4;
         self.get() > SHORTEST && (has_slowed || is_overdue)
     }
 
-    /// Misses have been slow for three windows, and have not become quicker as fewer were let in.
+    /// Misses have been slow for three windows, with no queue in storage, or without becoming quicker as
+    /// fewer were let in.
     fn is_slow_by_itself(&self) -> bool {
+        if self.samples.iter().all(|sample| sample.rules_out_queue && sample.mean > self.get()) {
+            return true;
+        }
         let [first, _, last] = self.samples;
         // The more the places have fallen, the less likely it is that they make misses slow.
         let factor: f64 = if last.places <= FEWEST {
@@ -242,6 +253,12 @@ mod tests {
     #[test]
     fn a_queue_that_drains_in_storage_does_not_lengthen_it() {
         assert_eq!(run(&mut after_misses_of(40), 0..8000, FLOOD, |now| 5000 - now / 2), 250);
+    }
+
+    #[test]
+    fn widely_spread_misses_lengthen_it_although_their_mean_is_not_level() {
+        let took = |now: u64| if now.is_multiple_of(500) { 50 } else { 2000 - now / 2 };
+        assert!(run(&mut after_misses_of(40), 0..3100, FLOOD, took) > 1000);
     }
 
     #[test]
