@@ -13,7 +13,7 @@ use crate::app::{
 };
 use crate::layout::redate;
 use crate::support::app::{App, EXACT};
-use crate::support::table::Table;
+use crate::support::table::{Statement, Table};
 use crate::support::time::secs;
 use crate::support::{Logs, MayExistNow};
 
@@ -177,4 +177,40 @@ async fn an_older_file_does_not_replace_a_keyspaces_own_scan() {
     deliver(&older, &path).await;
     assert!(app.finds(110).await);
     assert_eq!((app.filter_health().keys, app.filter_health().snapshot_error), (110, None));
+}
+
+/// A job scans 100 rows slowly. Meanwhile 10 more come, another job saves, and `then` gets its file.
+async fn overlap_two_jobs(path: &Path, then: fn(&Path)) {
+    let table: Table = Table::with(1..=100);
+    let lock = table.lock_only(Statement::Scan);
+    let slow_job = save(table.scanned_filter(NewKeys::AtRebuild), path);
+    tokio::join!(slow_job, async {
+        settle().await;
+        assert_eq!(table.scans(), 1);
+        fs::write(path, file_of(110).await).unwrap();
+        then(path);
+        drop(lock);
+    });
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_slow_job_does_not_save_over_the_file_of_a_later_scan() {
+    let (folder, path) = snapshot_path();
+    overlap_two_jobs(&path, |_| {}).await;
+    assert_eq!(health(&loaded(snapshot_only(&path)).await).keys, 110);
+    assert_eq!(folder.path().read_dir().unwrap().count(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_slow_job_saves_over_a_later_file_that_is_damaged_or_dated_in_the_future() {
+    let damage: fn(&Path) = |path| {
+        let file: Vec<u8> = fs::read(path).unwrap();
+        fs::write(path, &file[..file.len() - 1]).unwrap();
+    };
+    let postdate: fn(&Path) = |path| redate(path, SystemTime::now() + secs(DAY));
+    for spoil in [damage, postdate] {
+        let (_folder, path) = snapshot_path();
+        overlap_two_jobs(&path, spoil).await;
+        assert_eq!(health(&loaded(snapshot_only(&path)).await).keys, 100);
+    }
 }

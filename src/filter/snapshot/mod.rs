@@ -64,7 +64,8 @@ impl SnapshotFile {
         ]
     }
 
-    /// Readers see the old file or the new one, never a part.
+    /// Readers see the old file or the new one, never a part. The file of a later scan is kept,
+    /// since servers would take an older one for an operator's choice and load it.
     pub(super) fn save(&self, loaded: &Loaded) -> Result<(), SnapshotError> {
         let folder: &Path = match self.path.parent() {
             Some(folder) if !folder.as_os_str().is_empty() => folder,
@@ -84,7 +85,36 @@ impl SnapshotFile {
         file.rewind()?;
         file.write_all(&Preamble { body_len, body_checksum: checksum.finalize() }.encode())?;
         file.sync_all()?;
+        // Only now, since the other file may have come while this one was written.
+        if let Ok(true) = self.has_scan_after(loaded.start.time) {
+            tracing::info!("the snapshot is from a later scan than this one, so it is kept");
+            return Ok(());
+        }
         temporary.persist(&self.path).map_err(|failed| failed.error)?;
+        Ok(())
+    }
+
+    /// Whether the file is a valid snapshot whose scan began after `time`.
+    fn has_scan_after(&self, time: SystemTime) -> Result<bool, SnapshotError> {
+        let mut file: File = File::open(&self.path)?;
+        file.seek(SeekFrom::Start(PREAMBLE_BYTES as u64))?;
+        self.check_identity(&mut file)?;
+        if read_date(&mut file)? <= time {
+            return Ok(false);
+        }
+        // Last, so that the usual save does not read the whole of the old file.
+        file.rewind()?;
+        Preamble::verify(&mut file)?;
+        Ok(true)
+    }
+
+    fn check_identity(&self, body: &mut dyn Read) -> Result<(), SnapshotError> {
+        for (what, expected) in self.identity() {
+            let found: String = read_text(body).map_err(unreadable)?;
+            if found != expected {
+                return Err(SnapshotError::Mismatch { what, expected: expected.into(), found });
+            }
+        }
         Ok(())
     }
 
@@ -119,12 +149,7 @@ impl SnapshotFile {
         let mut checksum: Hasher = Hasher::new();
         let mut body = Checksummed { inner: file, checksum: &mut checksum }.take(preamble.body_len);
 
-        for (what, expected) in self.identity() {
-            let found: String = read_text(&mut body).map_err(unreadable)?;
-            if found != expected {
-                return Err(SnapshotError::Mismatch { what, expected: expected.into(), found });
-            }
-        }
+        self.check_identity(&mut body)?;
         let (start, keys) = read_scan(&mut body, now).map_err(unreadable)?;
         if !wanted.check(start.time, keys)? {
             return Ok(None);
@@ -156,13 +181,19 @@ fn read_text(body: &mut dyn Read) -> io::Result<String> {
     String::from_utf8(read_bytes(body, MAX_TEXT_BYTES)?).map_err(|_| malformed("not UTF-8"))
 }
 
-/// How the scan began, and how many keys it found.
-fn read_scan(body: &mut dyn Read, now: Now) -> io::Result<(ScanStart, u64)> {
+/// When the scan began.
+fn read_date(body: &mut dyn Read) -> io::Result<SystemTime> {
     let time: SystemTime = UNIX_EPOCH + Duration::from_nanos(read_u64(body)?);
     // It would never grow old, and would displace newer filters.
     if is_in_the_future(time) {
         return Err(malformed("it is dated in the future; check the clocks"));
     }
+    Ok(time)
+}
+
+/// How the scan began, and how many keys it found.
+fn read_scan(body: &mut dyn Read, now: Now) -> io::Result<(ScanStart, u64)> {
+    let time: SystemTime = read_date(body)?;
     let moment: Moment = now.moment.minus(now.time.duration_since(time).unwrap_or_default());
     let keys: u64 = read_u64(body)?;
     let _unused: String = read_text(body)?;
