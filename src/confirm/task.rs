@@ -20,8 +20,11 @@ use crate::wait::Taker;
 const STATEMENTS_PER_SECOND: u32 = 100;
 /// The least time between two rounds of asking for keys that the handler found.
 const COMPARISON_GAP: Duration = Duration::from_millis(100);
-/// How often an idle query that has failed is tried again.
-const RETRY_GAP: Duration = Duration::from_secs(1);
+/// An idle query that has failed is tried again this often, for [`QUICK_RETRIES`] times.
+const FIRST_RETRY_GAP: Duration = Duration::from_secs(1);
+const QUICK_RETRIES: u32 = 5;
+/// The gap then doubles up to this, so that a lasting failure does not keep a connection open.
+const LONGEST_RETRY_GAP: Duration = Duration::from_secs(60);
 const WARNING_GAP: Duration = Duration::from_secs(60);
 
 /// Gives a few of the keys that the filter's scan found.
@@ -72,6 +75,8 @@ impl Confirmer {
     }
 
     pub(crate) async fn run(mut self) {
+        // Since the last call that a request caused. Only such a call can begin a failure.
+        let mut retries: u32 = 0;
         loop {
             let comparison_is_due = async {
                 wait_until(self.next_comparison).await;
@@ -81,10 +86,17 @@ impl Confirmer {
             tokio::select! {
                 // Comparisons come first, since the next answer may be the wrong one that they show.
                 biased;
-                () = comparison_is_due => self.compare_with_handler().await,
-                () = self.queue.wait_for(1) => self.serve_batch().await,
+                () = comparison_is_due => {
+                    retries = 0;
+                    self.compare_with_handler().await;
+                }
+                () = self.queue.wait_for(1) => {
+                    retries = 0;
+                    self.serve_batch().await;
+                }
                 // While misses are rare they all become checks, so no request would show a recovery.
-                () = async { sleep(RETRY_GAP).await }, if is_failing => {
+                () = async { sleep(retry_gap(retries)).await }, if is_failing => {
+                    retries = retries.saturating_add(1);
                     _ = self.prove().await;
                 }
             }
@@ -309,6 +321,15 @@ impl Confirmer {
             );
         }
     }
+}
+
+fn retry_gap(earlier_retries: u32) -> Duration {
+    if earlier_retries < QUICK_RETRIES {
+        return FIRST_RETRY_GAP;
+    }
+    let factor: u32 = 2_u32.saturating_pow(earlier_retries - QUICK_RETRIES + 1);
+    // Jitter keeps tables that failed together from connecting together.
+    LONGEST_RETRY_GAP.min(FIRST_RETRY_GAP * factor).mul_f64(1.0 - fastrand::f64() / 4.0)
 }
 
 /// `sleep_until` rounds up to a millisecond, even for a time that has come.

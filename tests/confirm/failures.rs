@@ -76,8 +76,26 @@ async fn the_end_of_a_long_outage_is_noticed_with_no_request() {
     sleep(ms(100_000)).await;
     assert!(!app.confirm_health().available);
     table.state().query_fault = None;
+    sleep(ms(60_001)).await;
+    assert!(app.confirm_health().available);
+}
+
+#[tokio::test(start_paused = true)]
+async fn retries_slow_down_to_about_one_a_minute_until_a_request_asks_the_query() {
+    let table = Table::with([1_u64]);
+    let app = table.filtered();
+    table.state().query_fault = Some(Fault::Fails);
+    app.finds(5).await;
+    sleep(ms(3_600_000)).await;
+    let starts: Vec<Instant> = table.state().query_starts.clone();
+    let gaps: Vec<u64> = starts.windows(2).map(|pair| (pair[1] - pair[0]).as_secs()).collect();
+    assert_eq!(gaps[..5], [1; 5]);
+    assert!(gaps[10..].iter().all(|gap| (45..=60).contains(gap)), "{:?}", &gaps[..20]);
+
+    app.finds(6).await;
+    table.state().query_fault = None;
     sleep(ms(1001)).await;
-    assert!(app.confirm_health().available && table.queries() <= 105, "{}", table.queries());
+    assert!(app.confirm_health().available);
 }
 
 #[tokio::test(start_paused = true)]
