@@ -11,6 +11,8 @@ use sqlx::pool::PoolOptions;
 use super::dialect::Dialect;
 use super::driver::{Driver, Limits};
 use super::error::TableError;
+#[cfg(feature = "postgres")]
+use super::postgres::without_unused_secrets;
 use super::session::Session;
 
 const STATEMENT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -84,9 +86,9 @@ impl<T: Connect + Send> Connect for Arc<T> {
 /// # Ok(()) }
 /// ```
 ///
-/// The tables take turns, one statement at a time, and a table that is locked gives up its turn.
-/// Neither connection is open while it is idle. Clones share them, and the keyspaces keep them
-/// usable after this value is dropped.
+/// The tables take turns, one statement at a time. A table that is locked gives up its turn, except
+/// on SQLite. Neither connection is open while it is idle. Clones share them, and the keyspaces keep
+/// them usable after this value is dropped.
 #[derive(Clone)]
 pub struct Connections {
     pub(super) dialect: &'static dyn Dialect,
@@ -156,9 +158,10 @@ impl Connections {
     pub(super) fn start_at(url: &str, sharing: Sharing) -> Result<Self, TableError> {
         match url.split_once(':').map(|(scheme, _)| scheme) {
             #[cfg(feature = "postgres")]
-            Some("postgres" | "postgresql") => {
-                Ok(Self::start(&lazy_pool::<sqlx::Postgres>(url)?, sharing))
-            }
+            Some("postgres" | "postgresql") => Ok(Self::start(
+                &lazy_pool::<sqlx::Postgres>(&without_unused_secrets(url))?,
+                sharing,
+            )),
             #[cfg(feature = "mysql")]
             Some("mysql" | "mariadb") => Ok(Self::start(&lazy_pool::<sqlx::MySql>(url)?, sharing)),
             #[cfg(feature = "sqlite")]

@@ -1,5 +1,6 @@
 //! Why a table cannot be guarded, with one variant for each cause.
 
+use std::io::ErrorKind;
 use std::sync::Arc;
 
 /// Why a table cannot be guarded. If one of these arises after the start, the confirm query fails
@@ -146,11 +147,22 @@ impl TableError {
         )
     }
 
+    /// Whether a statement held its connection until the server ended it, or it was given up as silent.
+    pub(super) fn is_timeout(&self) -> bool {
+        match self {
+            Self::TooSlow(_) => true,
+            Self::ConnectionLost(cause) => {
+                matches!(&**cause, sqlx::Error::Io(error) if error.kind() == ErrorKind::TimedOut)
+            }
+            _ => false,
+        }
+    }
+
     /// Whether the server does not take connections yet, as when it starts beside the app.
     pub(super) fn may_be_starting(&self) -> bool {
         let Self::Connect(cause) = self else { return false };
         match &**cause {
-            sqlx::Error::Io(error) => error.kind() == std::io::ErrorKind::ConnectionRefused,
+            sqlx::Error::Io(error) => error.kind() == ErrorKind::ConnectionRefused,
             sqlx::Error::Database(error) => error.is_transient_in_connect_phase(),
             _ => false,
         }

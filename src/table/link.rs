@@ -67,10 +67,11 @@ impl<DB: Driver> Link<DB> {
             self.close().await;
         }
         if let Some(open) = self.open.take() {
-            let answer: Result<Vec<Row>, TableError> = self.run_on(open, sql).await;
-            // The server may have closed it long ago. Every statement is a read, and can be repeated.
-            if !matches!(answer, Err(TableError::ConnectionLost(_))) {
-                return answer;
+            match self.run_on(open, sql).await {
+                // The server may have closed it long ago. Every statement is a read, and can be
+                // repeated. After a silence, though, others have waited long enough for their turn.
+                Err(error @ TableError::ConnectionLost(_)) if !error.is_timeout() => {}
+                answer => return answer,
             }
         }
         let open: Open<DB> = self.connect().await?;
@@ -129,9 +130,11 @@ impl<DB: Driver> Link<DB> {
     async fn connect(&mut self) -> Result<Open<DB>, TableError> {
         self.connect_pause.check()?;
         let opened: Result<Open<DB>, TableError> = self.open_and_set_up().await;
-        self.last_connect_failed = opened.is_err();
+        self.last_connect_failed = opened.as_ref().is_err_and(TableError::is_outage);
         if let Err(error) = &opened {
-            self.connect_pause.begin(error, CONNECT_GAP);
+            // A server that was reached and refused, as a replica is, has cost a whole connection.
+            let gap: Duration = if error.is_outage() { CONNECT_GAP } else { MIN_LIFETIME };
+            self.connect_pause.begin(error, gap);
         }
         opened
     }

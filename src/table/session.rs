@@ -25,7 +25,9 @@ const QUEUE_LENGTH: usize = 16;
 const LOCK_RETRY_GAP: Duration = Duration::from_millis(200);
 const LOCK_PATIENCE: Duration = Duration::from_secs(10);
 /// A table whose statement has held a shared connection up to its time limit gets no turn for this long.
-const PAUSE_AFTER_TIMEOUT: Duration = Duration::from_secs(5);
+const FIRST_PAUSE: Duration = Duration::from_secs(5);
+/// Each further time in a row doubles the pause, or a few such tables would take all the turns.
+const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
 type Answer = Result<Vec<Row>, TableError>;
 
@@ -148,10 +150,13 @@ async fn serve<DB: Driver>(
 async fn run<DB: Driver>(link: &mut Link<DB>, turn: &Turn, limits: Limits) -> Answer {
     turn.pause.check()?;
     let answer: Answer = link.run(&turn.sql).await;
-    if limits.is_shared
-        && let Err(error @ TableError::TooSlow(_)) = &answer
-    {
-        turn.pause.begin(error, PAUSE_AFTER_TIMEOUT);
+    match &answer {
+        Ok(_) => turn.pause.reset(),
+        Err(error) if limits.is_shared && error.is_timeout() => {
+            let doubled: Duration = turn.pause.last_length() * 2;
+            turn.pause.begin(error, doubled.clamp(FIRST_PAUSE, LONGEST_PAUSE));
+        }
+        Err(_) => {}
     }
     answer
 }

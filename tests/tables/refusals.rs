@@ -3,10 +3,11 @@
 use sqlx::SqlitePool;
 use sqlx::postgres::PgPoolOptions;
 use tower_miss_guard::Keyspace;
-use tower_miss_guard::table::TableError;
+use tower_miss_guard::table::{Connections, TableError};
 use uuid::Uuid;
 
 use crate::database::{Db, assert_finds, scanned, strings};
+use crate::support::Logs;
 use crate::support::time::ms;
 
 macro_rules! assert_refused {
@@ -58,6 +59,14 @@ async fn a_url_of_another_kind_is_refused() {
     for url in ["", "app.db", "redis://127.0.0.1"] {
         assert_refused!(Keyspace::<i64>::for_table_at(url, "users", "id"), UrlScheme, "`sqlite:`");
     }
+}
+
+#[tokio::test]
+async fn a_secret_that_sqlx_has_no_use_for_is_not_logged() {
+    let logs: Logs = Logs::capture();
+    // This does not connect.
+    Connections::from_url("postgres://127.0.0.1/app?sslpassword=hunter2&sslmod=require").unwrap();
+    assert_eq!((logs.lines_with("hunter2"), logs.lines_with("sslmod")), (0, 1));
 }
 
 #[tokio::test]

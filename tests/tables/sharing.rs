@@ -10,6 +10,7 @@ use tower_miss_guard::table::Connections;
 use crate::database::{
     Db, assert_finds, assert_unsure, last_error, ready, scanned, until_it_rejects,
 };
+use crate::servers::{Proxy, Traffic};
 use crate::support::time::{ms, secs, skip};
 use crate::support::until;
 
@@ -71,6 +72,8 @@ async fn a_large_tables_scan_does_not_starve_a_small_ones(db: Db) {
     db.create_users(200_000).await;
     let shared = with_pool!(db, pool => Connections::new(pool));
     let small = start(&shared, "t0").await;
+    // Opens the connection for calls, which on a busy machine can take as long as the large scan.
+    assert_finds(&small, &[0], &[2]).await;
     let large = Keyspace::<i64>::for_table(&shared, "users", "id").await.unwrap();
     let large = large.start().unwrap();
     let progress = || large.report().filter.unwrap().scan_progress;
@@ -182,6 +185,50 @@ async fn a_table_whose_call_runs_out_of_time_sits_out_some_turns(db: Db) {
 
     skip(secs(5)).await;
     until_it_rejects(&slow).await;
+}
+
+test_on!(a_table_that_runs_out_of_time_twice_in_a_row_sits_out_twice_as_long: postgres);
+async fn a_table_that_runs_out_of_time_twice_in_a_row_sits_out_twice_as_long(db: Db) {
+    create_tables(&db, 1).await;
+    create_slow_view(&db, 60.0).await;
+    // With no row to scan, no retry has a key to ask for, so every call is this test's.
+    db.run("DELETE FROM t0").await;
+    let shared = with_pool!(db, pool => Connections::new(pool));
+    let slow = start(&shared, "slow").await;
+    db.run("INSERT INTO t0 VALUES (100); UPDATE pace SET is_slow = true").await;
+
+    for _ in 0..2 {
+        assert_unsure(&slow, 100, "took too long").await;
+        skip(secs(5)).await;
+    }
+    assert_unsure(&slow, 101, "took too long").await;
+    skip(secs(5)).await;
+    assert!(!slow.may_exist(&101).await);
+
+    // That answer has ended the row of timeouts.
+    assert_unsure(&slow, 100, "took too long").await;
+    skip(secs(5)).await;
+    assert!(!slow.may_exist(&102).await);
+}
+
+test_on!(a_statement_that_met_silence_is_not_repeated_and_its_table_sits_out: postgres);
+async fn a_statement_that_met_silence_is_not_repeated_and_its_table_sits_out(db: Db) {
+    create_tables(&db, 2).await;
+    let proxy = Proxy::to(db.port());
+    let shared = Connections::from_url(&db.through(&proxy, &db.url())).unwrap();
+    let silent = Keyspace::<i64>::for_table(&shared, "t0", "id").await.unwrap();
+    let silent = ready(silent.max_wait(ms(500)).start().unwrap()).await;
+    let other = start(&shared, "t1").await;
+    assert_finds(&other, &[1], &[2]).await;
+
+    proxy.set(Traffic::Swallowed);
+    assert!(silent.may_exist(&100).await);
+    proxy.set(Traffic::Passes);
+    skip(secs(7)).await;
+    assert_finds(&other, &[1], &[3]).await;
+    assert_unsure(&silent, 101, "did not answer").await;
+    skip(secs(5)).await;
+    until_it_rejects(&silent).await;
 }
 
 test_on!(a_table_that_is_dropped_does_not_cost_the_others_their_connection: postgres);

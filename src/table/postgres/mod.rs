@@ -12,6 +12,10 @@ use super::connections::Database;
 use super::dialect::Dialect;
 use super::driver::{Cause, Driver, Limits, Row, fetch_as_text};
 
+/// libpq's parameters that hold a secret and that sqlx does not know.
+const UNUSED_SECRETS: [&str; 4] =
+    ["sslpassword", "oauth_client_secret", "scram_client_key", "scram_server_key"];
+
 impl Database for Postgres {
     const DIALECT: &'static dyn Dialect = &inspect::PostgresDialect;
 }
@@ -54,4 +58,12 @@ fn settings(limits: Limits) -> String {
         sql += ", set_config('lock_timeout', '5ms', true)";
     }
     sql
+}
+
+/// sqlx ignores a parameter that it does not know, and logs its value.
+pub(super) fn without_unused_secrets(url: &str) -> String {
+    let Some((address, query)) = url.split_once('?') else { return url.to_owned() };
+    let mut parameters: Vec<&str> = query.split('&').collect();
+    parameters.retain(|parameter| !UNUSED_SECRETS.iter().any(|name| parameter.starts_with(name)));
+    format!("{address}?{}", parameters.join("&"))
 }
