@@ -32,6 +32,8 @@ pub(crate) enum Event {
     ConfirmFailed,
     LimitShadowed,
     Refused,
+    /// A request was dropped while it waited in a guard, so the inner service never saw it.
+    GivenUpWaiting,
     /// The handler turned down a request for an unknown key, as with a 400, 401 or 403.
     Declined,
     /// An empty hit of a write.

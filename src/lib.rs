@@ -4,8 +4,8 @@
 //! 1. A record that exists is never called missing, if a confirm query can see it or you announce it.
 //! 2. Requests for missing keys do not crowd out requests for records that exist, apart from
 //!    [a few kinds of flood](manual::limit#floods-that-it-does-not-stop).
-//! 3. The guard does no harm: it makes only callers who mostly miss wait, and only while misses keep
-//!    storage busy. [The miss limit](manual::limit) has the exact rules.
+//! 3. The guard does no harm: it queues only callers who mostly miss, or whom it cannot tell from
+//!    those, and only while misses keep storage busy. [The miss limit](manual::limit) has the exact rules.
 //!
 //! It works beside a cache of records and a rate limiter, and replaces neither.
 //!

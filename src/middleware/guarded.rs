@@ -14,6 +14,7 @@ use super::protocol::{LookupProtocol, caller, sender};
 use super::write::{Reach, Write};
 use crate::caller::{Caller, CallerId};
 use crate::clock::LazyTimeout;
+use crate::counters::Event;
 use crate::key::EncodedKey;
 use crate::keyspace::announce::Announcement;
 use crate::keyspace::call::Call;
@@ -225,6 +226,9 @@ impl Guarded {
     }
 
     pub(super) fn end_dropped(&mut self, state: &Arc<KeyspaceState>) {
+        if matches!(self.step, Step::Guards | Step::Limit) {
+            state.counters.event(Event::GivenUpWaiting);
+        }
         self.call.end(state, Outcome::of_dropped_call(), None, Sender::default);
     }
 }

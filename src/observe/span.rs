@@ -20,12 +20,15 @@ impl Span {
         self.totals.events(Event::Declined)
     }
 
-    /// Requests that failed or were given up. While the miss limit has a queue, those that were
-    /// given up may have been waiting in it, so they say nothing of storage.
+    /// Requests that failed, or were given up in the inner service. While the miss limit has a queue,
+    /// its wait may have used up their time, so those say nothing of storage.
     pub(super) fn failed(&self) -> u64 {
         let counts: Counts = self.counts();
         let had_queue: bool = self.began_with_queue || self.ticks_with_queue > 0;
-        if had_queue { counts.errors } else { counts.errors + counts.cancelled }
+        if had_queue {
+            return counts.errors;
+        }
+        counts.errors + counts.cancelled.saturating_sub(self.totals.events(Event::GivenUpWaiting))
     }
 
     /// Requests that the guards neither answered nor refused.

@@ -9,7 +9,7 @@ use http::{Extensions, HeaderMap, StatusCode};
 use tokio::time::sleep;
 use tower_miss_guard::axum::RouteGuard;
 use tower_miss_guard::report::Counts;
-use tower_miss_guard::{Keyspace, Mode};
+use tower_miss_guard::{Keyspace, Mode, PassReason};
 
 use crate::crowd::{MISSING, ask};
 use crate::support::site::Site;
@@ -134,7 +134,8 @@ async fn find_takes_the_calm_path_too_and_counts_exactly() {
         (report.total.calls, report.total.storage_hits, report.total.empty_hits),
         (1005, 1000, 5)
     );
-    assert!(report.confirm.unwrap().checked <= 1, "the missing keys were not looked at");
+    assert!(report.missing.top.len() <= 1, "the missing keys were not looked at");
+    assert_eq!(report.confirm.unwrap().checked, 5);
 }
 
 #[tokio::test(start_paused = true)]
@@ -156,6 +157,19 @@ async fn a_flood_that_begins_in_a_calm_is_absorbed_within_100_ms_and_the_calm_re
         sleep(secs(2)).await;
         assert!(busy.full_paths("GET /users/1").await < 300);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_calm_does_not_hide_that_no_key_can_be_read() {
+    let users: Keyspace<u64> = Table::with([1]).checked().users;
+    let guard: RouteGuard<u64> = users.path("id").existence_is_public();
+    let site: Site = Site(
+        Router::new().route("/users/{id}", guard.guard(axum::routing::get(async || "a user"))),
+    );
+    for _ in 0..2000 {
+        ask(&site, 1, "GET /users/usr_1").await;
+    }
+    assert_eq!(users.report().confirm.unwrap().passed[&PassReason::KeyUnreadable], 2000);
 }
 
 #[tokio::test(start_paused = true)]

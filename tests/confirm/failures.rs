@@ -135,6 +135,19 @@ async fn one_long_list_of_missing_keys_does_not_arm_the_limit() {
     assert!(!app.users.report().limit.armed);
 }
 
+#[tokio::test(start_paused = true)]
+async fn requests_that_hang_up_while_they_wait_for_the_query_are_not_taken_for_failing_storage() {
+    let table = Table::with([1_u64]);
+    let app = table.filtered();
+    let alarm = app.users.alarm();
+    for id in 1000..1200 {
+        assert!(futures::FutureExt::now_or_never(app.finds(id)).is_none());
+    }
+    sleep(ms(5000)).await;
+    assert_eq!(app.users.report().total.cancelled, 200);
+    assert!(!alarm.has_changed().unwrap());
+}
+
 #[test]
 fn once_the_keyspaces_runtime_has_gone_requests_reach_the_handler() {
     let runtime = || tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();

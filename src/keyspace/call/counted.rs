@@ -1,6 +1,7 @@
 //! The calm path: a read of a busy table with few misses, of which only the answer is counted.
 
 use crate::confirm::calm::{Calm, CalmRead};
+use crate::counters::Event;
 use crate::keyspace::stages::Stages;
 use crate::keyspace::state::KeyspaceState;
 use crate::lookup::Verdict;
@@ -38,6 +39,10 @@ pub(crate) fn end_calm_read(state: &KeyspaceState) {
 #[inline]
 pub(crate) fn count_answer(state: &KeyspaceState, outcome: Outcome, verdict: Option<Verdict>) {
     state.observer.count(outcome);
+    if outcome == Outcome::EmptyHit {
+        // The full path would have sent it to the handler too, as a check.
+        state.counters.event(Event::Checked);
+    }
     // The key was not looked at, so a 401 or a 403 may have been a miss too.
     if (outcome.is_missing() || verdict == Some(Verdict::Other))
         && let Some(confirm) = state.confirm()

@@ -105,6 +105,10 @@ impl Call {
     pub(crate) fn unreadable_read(state: &KeyspaceState, context: CallContext) -> Self {
         if context.stages.filter {
             state.counters.add(Counter::FilterPassed(PassReason::KeyUnreadable));
+            // The calm path reads no key, so it would hide a guard that can read none.
+            if let Some(confirm) = state.confirm() {
+                confirm.calm.note_miss();
+            }
         }
         if context.stages.cache {
             state.counters.add(Counter::CachePassed(PassReason::KeyUnreadable));

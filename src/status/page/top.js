@@ -24,13 +24,16 @@ function ranking({ id, title, seconds, whole, unit, rows, note }) {
       listed.length > 0 && rest / whole >= LEAST_SHARE && row(html("span", { class: "rest" }, "All others"), rest)));
 }
 
-function callersNote({ top_caller_looks_like_proxy, top_caller_stands_out }) {
+function callersNote({ callers, top_caller_looks_like_proxy, top_caller_stands_out }) {
+  if (callers.length === 0) return "No caller could be named.";
   if (top_caller_looks_like_proxy) return html("b", {}, "The first looks like a proxy.");
   if (top_caller_stands_out) return "";
   return "No caller stands out.";
 }
 
-function keysNote({ lookups, distinct }, keys) {
+function keysNote({ lookups, distinct, top }, keys) {
+  // Keys that are secret are counted, and not listed.
+  if (top.length === 0) return `About ${count(distinct)} different.`;
   const standsOut = keys.length > 0 && keys[0][1] / lookups >= STANDS_OUT;
   return `About ${count(distinct)} different. ${standsOut ? "" : "No key stands out."}`;
 }
